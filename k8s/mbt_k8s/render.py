@@ -1,0 +1,50 @@
+"""Compiles a request for a container into a Job's YAML."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from mbt_k8s.site import Site
+
+APP = "mbt-runner"
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    name: str
+    command: list[str]
+    gpus: int
+    cpus: int
+    memory_gib: int
+    annotations: dict[str, str]
+    env: dict[str, str]
+
+
+def labels(component: str, release: str | None = None) -> dict[str, str]:
+    found = {"name": APP, "component": component, "instance": release}
+    return {f"app.kubernetes.io/{name}": value for name, value in found.items() if value}
+
+
+def selector(component: str, release: str | None = None) -> str:
+    return ",".join(f"{name}={value}" for name, value in labels(component, release).items())
+
+
+@cache
+def _template() -> Template:
+    # Every value is written as JSON, which is YAML too, so no text can add to a manifest's structure.
+    jinja = Environment(
+        loader=PackageLoader("mbt_k8s"),
+        undefined=StrictUndefined,
+        finalize=lambda value: json.dumps(value, ensure_ascii=False),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return jinja.get_template("job.yaml.jinja")
+
+
+def render_job(job: JobRequest, site: Site) -> str:
+    # A user with no passwd entry needs a name and a writable home, or torch's and vLLM's caches fail.
+    env = {"USER": "mbt", "HOME": "/scratch", "TMPDIR": "/scratch", **job.env, **site.env}
+    return _template().render(job=job, site=site, env=env, labels=labels("job", site.release))

@@ -1,0 +1,1 @@
+"""The `mbt-run` command."""

@@ -1,0 +1,117 @@
+"""The options that commands share, and the spec and store that they lead to."""
+
+import inspect
+import re
+from collections.abc import Callable, Set
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from mbt_runner.api import PORT, remote_lab
+from mbt_runner.lab import Lab
+from mbt_runner.runtimes.local import capacity_of, find_gpus
+from mbt_runner.spec.cells import Cell, narrow
+from mbt_runner.spec.load import LoadedSpec, load_spec
+from mbt_runner.spec.schema import NAME_PATTERN
+from mbt_stages.errors import UserError
+from mbt_stages.store import Store
+
+if TYPE_CHECKING:
+    from mbt_k8s.connection import Cluster
+
+DEFAULT_STORE = Path(".mbt")
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+_SPEC, _WHERE = "Spec", "Where it runs"
+
+
+@dataclass
+class Options:
+    set: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a setting, as in sft.epochs=2.", rich_help_panel=_SPEC),
+    ] = None
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Keep just this method or scale.", rich_help_panel=_SPEC)
+    ] = None
+    skip: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave out this method or scale.", rich_help_panel=_SPEC)
+    ] = None
+    runtime: Annotated[
+        Literal["local", "kubernetes"] | None, Option(help="Default: the spec's.", rich_help_panel=_WHERE)
+    ] = None
+    store: Annotated[
+        Path | None, Option(metavar="DIR", help="The local store. Default: .mbt", rich_help_panel=_WHERE)
+    ] = None
+    context: Annotated[str | None, Option(help="Default: kubectl's current one.", rich_help_panel=_WHERE)] = None
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", help="Default: the context's.", rich_help_panel=_WHERE)
+    ] = None
+
+    def load(self, paths: list[Path]) -> list[LoadedSpec]:
+        specs = [load_spec(path, self.set or ()) for path in paths]
+        if len({loaded.spec.name for loaded in specs}) < len(specs):
+            raise UserError("Two of these specs have the same `name`. Give each its own.")
+        return specs
+
+    def cells(self, loaded: LoadedSpec) -> list[Cell]:
+        kept = self.rows([(cell.scale, cell.label) for cell in loaded.cells])
+        return [cell for cell in loaded.cells if (cell.scale, cell.label) in kept]
+
+    def rows(self, rows: list[tuple[str, str]]) -> Set[tuple[str, str]]:
+        return narrow(rows, self.only or [], self.skip or [])
+
+    def is_local(self, specs: list[LoadedSpec]) -> bool:
+        """With no spec to say, a run is local if a local store is named, or is here and no cluster is named."""
+        if self.runtime:
+            return self.runtime == "local"
+        if runtimes := {loaded.spec.runtime for loaded in specs}:
+            if len(runtimes) > 1:
+                raise UserError("These specs name different runtimes. Choose one with --runtime.")
+            if self.store and runtimes == {"kubernetes"}:
+                raise UserError("--store is for local runs, and this spec runs on Kubernetes. Add --runtime local.")
+            return runtimes == {"local"}
+        return bool(self.store) or (DEFAULT_STORE.is_dir() and not (self.context or self.namespace))
+
+    def local_store(self) -> Store:
+        return Store(self.store or DEFAULT_STORE)
+
+    def cluster(self) -> "Cluster":
+        from mbt_k8s.connection import Cluster
+
+        return Cluster.from_kubeconfig(self.context, self.namespace)
+
+    def lab(self, specs: list[LoadedSpec]) -> Lab:
+        if self.is_local(specs):
+            return Lab(self.local_store(), lambda: capacity_of(find_gpus()))
+        from mbt_k8s.forward import Forward
+
+        return remote_lab(Forward(self.cluster(), "controller", PORT).http)
+
+    def find(self, target: str | None) -> tuple[Lab, str | None, LoadedSpec | None]:
+        """For a command that takes a spec's file or an experiment's name: the lab, the name, and the spec if any."""
+        if target and (
+            target.endswith((".yaml", ".yml")) or Path(target).is_file() or not re.match(NAME_PATTERN, target)
+        ):
+            [loaded] = self.load([Path(target)])
+            return self.lab([loaded]), loaded.spec.name, loaded
+        return self.lab([]), target, None
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Offers the fields of `Options` as flags, and passes them on as the command's first argument."""
+    shared = [
+        inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+        for field in fields(Options)
+    ]
+
+    @wraps(command)
+    def wrapper(**given: Any) -> None:
+        command(Options(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given)
+
+    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper

@@ -1,0 +1,97 @@
+"""Commands that read specs and change nothing: validate, schema, render, plan."""
+
+import json
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mbt_k8s.errors import ClusterError
+from mbt_k8s.site import Site
+from mbt_runner.capacity import Capacity
+from mbt_runner.cli.console import print_columns, say
+from mbt_runner.cli.options import Json, Options
+from mbt_runner.compiler import compile_spec
+from mbt_runner.lab import Lab
+from mbt_runner.manifests import manifest
+from mbt_runner.plan import Plan, make_plan, unresolved
+from mbt_runner.runtimes.local import LocalRuntime
+from mbt_runner.schedule import simulate
+from mbt_runner.sources import Sources
+from mbt_runner.spec.layers import read_text
+from mbt_runner.spec.load import LoadedSpec, load_spec
+from mbt_runner.spec.schema import Spec
+from mbt_stages.errors import UserError
+from mbt_stages.store import Store
+
+Specs = Annotated[list[Path], Argument(metavar="SPEC...", show_default=False)]
+
+
+def validate(options: Options, specs: Specs) -> None:
+    """Check specs, offline."""
+    problems = []
+    for path in specs:
+        try:
+            cells = options.cells(load_spec(path, options.set or (), runnable=False))
+        except UserError as error:
+            problems.append(str(error))
+        else:
+            print(f"{path}: valid, " + (f"{len(cells)} cell{'s' * (len(cells) > 1)}" if cells else "to be extended"))
+    if problems:
+        raise UserError("\n".join(dict.fromkeys(problems)))
+
+
+def schema() -> None:
+    """Print the JSON Schema of specs, for editors."""
+    print(json.dumps(Spec.model_json_schema(), indent=2))
+
+
+def render(
+    options: Options,
+    spec: Annotated[Path, Argument(metavar="SPEC")],
+    site: Annotated[Path | None, Option(metavar="FILE", help="Helm values. Default: the chart's.")] = None,
+) -> None:
+    """Print the Kubernetes Jobs that a spec compiles to, offline."""
+    [loaded] = options.load([spec])
+    where = Site.from_values(read_text(site), str(site)) if site else Site()
+    capacity = Capacity.of(where)
+    steps = compile_spec(loaded, options.cells(loaded), Sources(None), capacity).wanted_steps()
+    unknown = unresolved(steps)
+    for job in simulate([steps], set(), capacity.budget, where.release):
+        print("---", manifest(job, where, placeholder=any(step.key in unknown for step in job.steps)), sep="\n")
+
+
+def _plan(options: Options, specs: list[LoadedSpec], lab: Lab) -> Plan:
+    capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
+    experiments = [compile_spec(loaded, options.cells(loaded), sources, capacity) for loaded in specs]
+    for problem in sources.problems:
+        say(f"Not resolved: {problem}", "yellow")
+    applied = lab.names()
+    earlier = [lab.experiment(experiment.name) for experiment in experiments if experiment.name in applied]
+    finished = lab.finished([key for experiment in experiments for key in experiment.steps])
+    prefix = LocalRuntime.prefix if options.is_local(specs) else Site().release
+    return make_plan(experiments, earlier, set(finished), capacity.budget, prefix)
+
+
+def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
+    """List what would run, what is reused, and why. Changes nothing."""
+    loaded = options.load(specs)
+    try:
+        made = _plan(options, loaded, options.lab(loaded))
+    except ClusterError as error:
+        say(f"{error}\nThis plan is for an empty store and the chart's defaults.", "yellow")
+        with TemporaryDirectory() as empty:
+            made = _plan(options, loaded, Lab(Store(Path(empty)), lambda: Capacity.of(Site())))
+    if as_json:
+        print(made.model_dump_json(indent=2))
+        return
+    words = {"cached": "reuse", "todo": "run", "unknown": "unknown"}
+    print_columns(((words[s.state], s.name, s.reason) for s in made.steps), {"reuse": "green", "run": "yellow"})
+    counts = Counter(step.state for step in made.steps)
+    unknown = f", {counts['unknown']} unknown" if counts["unknown"] else ""
+    print(
+        f"\nCells: {len(made.cells)}. Steps: {counts['cached']} reused, {counts['todo']} to run{unknown}. Jobs: {len(made.jobs)}."
+    )

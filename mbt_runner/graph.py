@@ -1,0 +1,57 @@
+"""Keyed steps: equal work gets one key, so it is one step."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from mbt_stages.attempt import S, Stage
+from mbt_stages.model import Model
+from mbt_stages.settings import digest
+from mbt_stages.work import Step
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.steps: dict[str, Step] = {}
+        self._names: Counter[str] = Counter()
+
+    def add(
+        self,
+        name: str,
+        stage: Stage[S],
+        settings: S,
+        inputs: dict[str, str],
+        model: Model | None = None,
+        gpus: int = 0,
+        gathers: bool = False,
+    ) -> str:
+        """Returns the step's key. A step that is already there keeps its name."""
+        key = f"{stage.name}-{digest(stage.name, stage.version, settings, inputs, model)}"
+        if key not in self.steps:
+            self._names[name] += 1
+            self.steps[key] = Step(
+                key=key,
+                name=name if self._names[name] == 1 else f"{name}-{self._names[name]}",
+                stage=stage.name,
+                version=stage.version,
+                kind=stage.kind,
+                settings=settings.model_dump(mode="json"),
+                inputs=inputs,
+                model=model,
+                gpus=gpus,
+                gathers=gathers,
+            )
+        return key
+
+    def with_ancestors(self, keys: Iterable[str]) -> list[str]:
+        """The keys and all that they need, each after its inputs."""
+        found: dict[str, None] = {}
+
+        def visit(key: str) -> None:
+            if key not in found:
+                for need in self.steps[key].needs:
+                    visit(need)
+                found[key] = None
+
+        for key in keys:
+            visit(key)
+        return list(found)

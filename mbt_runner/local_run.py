@@ -1,0 +1,72 @@
+"""Runs applied experiments on this machine, until nothing is left to start."""
+
+import fcntl
+import importlib.util
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mbt_runner.records import Records
+from mbt_runner.runner import Runner
+from mbt_runner.runtimes.local import LocalRuntime
+from mbt_runner.tracker import tracking
+from mbt_stages.engines import NEEDS_VLLM
+from mbt_stages.errors import UserError
+from mbt_stages.store import Store
+from mbt_stages.work import Step
+
+_POLL_SECONDS = 0.2
+_LOCAL_EXTRA = ("torch", "transformers", "trl", "datasets", "llguidance", "openai", "mlflow")
+
+
+def require(*modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise UserError(
+            f"Running on this machine needs the `local` extra ({', '.join(missing)} not installed). "
+            "In the checkout, run `uv sync --extra local` or `pip install '.[local]'`."
+        )
+
+
+def check_installed(steps: list[Step]) -> None:
+    if steps:
+        require(*_LOCAL_EXTRA)
+    if any(step.model and step.model.engine == "vllm" for step in steps) and not shutil.which("vllm"):
+        raise UserError(NEEDS_VLLM)
+
+
+@contextmanager
+def _alone_in(store: Store, say: Callable[[str], None]) -> Iterator[None]:
+    """One runner at a time owns a store's Jobs and the machine's GPUs. The lock ends with its process."""
+    with (store.root / "runner.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Another run is using {store.root}. This one starts when that ends.")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def run(store: Store, names: list[str], say: Callable[[str], None], on_tick: Callable[[], None] = lambda: None) -> None:
+    records = Records(store)
+    with _alone_in(store, say), tracking(store, lambda: records.active(names), say):
+        runner = Runner(store, LocalRuntime(store))
+        try:
+            while runner.tick(records.active(names)):
+                on_tick()
+                time.sleep(_POLL_SECONDS)
+        finally:
+            runner.stop()
+
+
+def detach(store: Store, names: list[str]) -> None:
+    with (store.root / "runner.log").open("ab") as log:
+        command = [sys.executable, "-Pum", __name__, str(store.root), *names]
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+
+
+if __name__ == "__main__":
+    run(Store(Path(sys.argv[1])), sys.argv[2:], print)

@@ -1,0 +1,105 @@
+"""What applying experiments would do: which steps are reused, why the others run, and in which Jobs."""
+
+from collections.abc import Iterator, Set
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from mbt_runner.experiment import Experiment
+from mbt_runner.schedule import downstream, simulate
+from mbt_runner.sources import UNRESOLVED
+from mbt_stages.settings import digest
+from mbt_stages.stages import STAGES
+from mbt_stages.work import Step
+
+
+class PlannedCell(BaseModel):
+    scale: str
+    method: str
+    seed: int
+
+
+class PlannedStep(BaseModel):
+    name: str
+    stage: str
+    key: str | None
+    state: Literal["cached", "todo", "unknown"]
+    reason: str
+
+
+class PlannedJob(BaseModel):
+    name: str
+    model: str | None
+    gpus: int
+    steps: list[str]
+
+
+class Plan(BaseModel):
+    cells: list[PlannedCell]
+    steps: list[PlannedStep]
+    jobs: list[PlannedJob]
+
+
+def unresolved(steps: list[Step]) -> set[str]:
+    """Steps whose keys rest on a commit that is not known."""
+    commits = {step.key: step.model.weights.commit if step.model else step.settings.get("commit") for step in steps}
+    return downstream(steps, (key for key, commit in commits.items() if commit == UNRESOLVED))
+
+
+def _changes(old: Any, new: Any, name: str) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in new:
+            yield from _changes(old.get(key), new[key], key)
+    elif old != new:
+        if name in ("turns", "phases", "blob"):
+            yield "the file changed" if name == "blob" else "the prompt changed"
+        else:
+            yield f"{name}: {old} -> {new}"
+
+
+def _why(step: Step, before: Step | None, steps: dict[str, Step]) -> str:
+    if before is None or before.stage != step.stage:
+        return "new"
+    if before.key == step.key:
+        return "not finished"
+    if before.version != step.version:
+        return f"the {step.stage} stage has a new version"
+    settings = STAGES[step.stage].settings
+    if digest(settings.model_validate(before.settings)) != digest(settings.model_validate(step.settings)):
+        return ", ".join(dict.fromkeys(_changes(before.settings, step.settings, "")))
+    changed = [steps[need].name for need in step.needs if need not in before.needs]
+    return f"{', '.join(changed)} changed" if changed else "the model changed"
+
+
+def make_plan(
+    experiments: list[Experiment], earlier: list[Experiment], finished: Set[str], budget: int, prefix: str
+) -> Plan:
+    plans = [experiment.wanted_steps() for experiment in experiments]
+    steps: dict[str, Step] = {}
+    for step in (step for plan in plans for step in plan):
+        steps.setdefault(step.key, step)
+    before = {step.name: step for experiment in earlier for step in experiment.steps.values()}
+    unknown = unresolved(list(steps.values()))
+
+    def planned(step: Step) -> PlannedStep:
+        if step.key in unknown:
+            return PlannedStep(name=step.name, stage=step.stage, key=None, state="unknown", reason="not resolved")
+        if step.key in finished:
+            return PlannedStep(name=step.name, stage=step.stage, key=step.key, state="cached", reason="")
+        reason = _why(step, before.get(step.name), steps)
+        return PlannedStep(name=step.name, stage=step.stage, key=step.key, state="todo", reason=reason)
+
+    cells = dict.fromkeys(cell.identity for experiment in experiments for cell in experiment.cells)
+    return Plan(
+        cells=[PlannedCell(scale=scale, method=method, seed=seed) for scale, method, seed in cells],
+        steps=[planned(step) for step in steps.values()],
+        jobs=[
+            PlannedJob(
+                name=job.name,
+                model=job.model and job.model.weights.name,
+                gpus=job.gpus,
+                steps=[s.name for s in job.steps],
+            )
+            for job in simulate(plans, finished, budget, prefix)
+        ],
+    )

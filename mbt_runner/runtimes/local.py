@@ -1,0 +1,88 @@
+"""Runs Jobs as subprocesses, on this machine's GPUs if it has any."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+from mbt_k8s.diagnose import JobState
+from mbt_runner.capacity import Capacity
+from mbt_stages.store import Store
+from mbt_stages.work import Job
+
+_STOP_SECONDS = 5
+
+
+def find_gpus() -> dict[str, float]:
+    """GiB of memory by device, for the GPUs that CUDA_VISIBLE_DEVICES allows."""
+    if not shutil.which("nvidia-smi"):
+        return {}
+    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    rows = [line.split(", ") for line in answer.stdout.splitlines()] if answer.returncode == 0 else []
+    return {
+        uuid: float(mib) / 1024
+        for index, uuid, mib in rows
+        if mib.isdecimal() and (allowed is None or {index, uuid} & set(allowed.replace(" ", "").split(",")))
+    }
+
+
+def capacity_of(gpus: dict[str, float]) -> Capacity:
+    return Capacity(gpus=len(gpus), per_node=len(gpus), memory_gib=min(gpus.values(), default=0))
+
+
+@dataclass
+class _Child:
+    process: "subprocess.Popen[bytes]"
+    devices: list[str]
+
+    def signal_all(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+
+class LocalRuntime:
+    prefix = "local"
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._gpus = store, find_gpus()
+        self._children: dict[str, _Child] = {}
+        self.capacity = capacity_of(self._gpus)
+
+    def observe(self) -> dict[str, JobState]:
+        return {name: _state(child.process.poll()) for name, child in self._children.items()}
+
+    def start(self, job: Job) -> None:
+        busy = {device for child in self._children.values() for device in child.devices}
+        devices = [device for device in self._gpus if device not in busy][: job.gpus]
+        with self._store.log(job.name).open("ab") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-Pum", "mbt_stages.worker", str(self._store.root), job.name, "--local"],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(devices)},
+                start_new_session=True,  # so that its children can be stopped with it
+            )
+        self._children[job.name] = _Child(process, devices)
+
+    def remove(self, name: str) -> None:
+        child = self._children.pop(name)
+        child.signal_all(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            child.process.communicate(timeout=_STOP_SECONDS)
+        if child.process.returncode is None:
+            child.signal_all(signal.SIGKILL)
+            child.process.wait()
+
+
+def _state(status: int | None) -> JobState:
+    if status is None:
+        return JobState("running")
+    if status == -signal.SIGKILL:
+        return JobState("failed", "It was killed, most often for lack of memory.")
+    return JobState("failed", f"It exited with status {status}.") if status else JobState("succeeded")

@@ -1,0 +1,82 @@
+"""Fixes the content of the models and datasets that a spec names: hub commits, and hashes of local files."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from mbt_runner.pins import Pin, RepoKind
+from mbt_runner.spec.schema import DatasetSpec, ModelSpec
+from mbt_stages.errors import UserError
+from mbt_stages.model import Weights
+from mbt_stages.stages.load import Load
+from mbt_stages.store import sha256
+from mbt_stages.weights import MODEL_FILES
+
+UNRESOLVED = "unresolved"
+"""Stands for a commit that is not known."""
+
+FindPin = Callable[[RepoKind, str, str], Pin]
+
+
+def size_from_name(name: str) -> int:
+    """A guess at the bytes of bfloat16 weights, from a name such as Qwen3-0.6B."""
+    sizes = re.findall(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])\b", name.lower().replace("_", "-"))
+    return int(2 * max((float(number) * {"b": 1e9, "m": 1e6}[unit] for number, unit in sizes), default=1e9))
+
+
+class Sources:
+    def __init__(self, find_pin: FindPin | None, *, tolerant: bool = False) -> None:
+        """Without `find_pin` no commit is looked up. If `tolerant`, a failed look-up is noted instead of raised."""
+        self._find_pin, self._tolerant = find_pin, tolerant
+        self._pins: dict[tuple[RepoKind, str, str], Pin] = {}
+        self._hashes: dict[Path, str] = {}
+        self.problems: list[str] = []
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The local files that steps will read, by hash."""
+        return {sha: path for path, sha in self._hashes.items()}
+
+    def weights(self, model: ModelSpec) -> Weights:
+        if (folder := Path(model.model)).is_absolute():
+            paths = sorted(path for pattern in MODEL_FILES for path in folder.glob(pattern))
+            size = sum(path.stat().st_size for path in paths if path.suffix == ".safetensors")
+            return Weights(name=folder.name, size=size, files={path.name: self._hash(path) for path in paths})
+        pin = self._pin("model", model.model, model.revision)
+        return Weights(name=model.model, size=pin.size, hub=model.model, commit=pin.commit)
+
+    def dataset(self, dataset: DatasetSpec, seed: int) -> Load:
+        limit, sample_seed = dataset.limit, seed if dataset.limit else None
+        if dataset.path:
+            path = Path(dataset.path)
+            return Load(
+                name=path.name, blob=self._hash(path), suffix=path.suffix.lower(), limit=limit, seed=sample_seed
+            )
+        assert dataset.hub
+        return Load(
+            name=dataset.hub,
+            hub=dataset.hub,
+            commit=self._pin("dataset", dataset.hub, dataset.revision).commit,
+            config=dataset.config,
+            split=dataset.split,
+            limit=limit,
+            seed=sample_seed,
+        )
+
+    def _hash(self, path: Path) -> str:
+        if path not in self._hashes:
+            self._hashes[path] = sha256(path)
+        return self._hashes[path]
+
+    def _pin(self, kind: RepoKind, repo: str, revision: str | None) -> Pin:
+        wanted = (kind, repo, revision or "main")
+        if wanted not in self._pins:
+            self._pins[wanted] = Pin(commit=UNRESOLVED, size=size_from_name(repo))
+            try:
+                if self._find_pin:
+                    self._pins[wanted] = self._find_pin(*wanted)
+            except UserError as error:
+                if not self._tolerant:
+                    raise
+                self.problems.append(str(error))
+        return self._pins[wanted]

@@ -1,0 +1,113 @@
+"""Logs each cell as an MLflow run, and sends the steps that their own Jobs could not."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from mbt_runner.experiment import CellRecord, Experiment
+from mbt_runner.report.results import Results
+from mbt_runner.runner import read_live
+from mbt_stages.settings import digest
+from mbt_stages.store import CHECKPOINT, Store
+from mbt_stages.tracking.receipts import Receipt, all_receipts, read_receipt, write_receipt
+
+if TYPE_CHECKING:
+    from mbt_stages.tracking.runs import Runs
+
+_PERIOD_SECONDS = 2
+
+
+def _identity(experiment: Experiment, cell: CellRecord, base: CellRecord) -> str:
+    """Other settings make another run, so no run's params or metrics ever change their meaning."""
+    return digest(experiment.name, cell.identity, cell.steps, base.steps)
+
+
+def _unsent_cells(experiment: Experiment, sent: set[str]) -> dict[str, tuple[CellRecord, CellRecord]]:
+    """Cells with news for MLflow, and their base cells, by the name of the receipt that sending them earns."""
+    found, bases = {}, experiment.bases()
+    for cell in experiment.cells:
+        base = bases.get((cell.scale, cell.seed), cell)
+        known = [key for key in (*cell.steps, *base.steps) if key in sent]
+        receipt = f"cell-{digest(_identity(experiment, cell, base), known)}"
+        if receipt not in sent and any(evaluation.score in sent for evaluation in cell.evaluations.values()):
+            found[receipt] = (cell, base)
+    return found
+
+
+def unsent(store: Store, experiment: Experiment) -> bool:
+    sent = all_receipts(store)
+    return bool((experiment.steps.keys() & store.finished()) - sent or _unsent_cells(experiment, sent))
+
+
+def _send_cell(runs: "Runs", store: Store, experiment: Experiment, cell: CellRecord, base: CellRecord) -> Receipt:
+    name = f"{cell.scale} {cell.method}" + (f" seed {cell.seed}" if cell.seed else "")
+    run = runs.open(experiment.name, _identity(experiment, cell, base), name, cell.params)
+    results = Results(store, experiment)
+    values = {
+        f"{dataset}/{metric}": value.value
+        for dataset in cell.evaluations
+        for metric, value in results.values(cell, dataset).items()
+    }
+    receipts = {experiment.steps[key].name: read_receipt(store, key) for key in cell.steps}
+    linked = {name: receipt for name, receipt in receipts.items() if receipt}
+    links = [f"- [`{name}`](#/experiments/{r.experiment}/runs/{r.run})" for name, r in linked.items()]
+    tags = {
+        "step": {name: receipt.run for name, receipt in linked.items()},
+        "mlflow.note.content": "\n".join(links)[:7000],
+    }
+    runs.log(run, [{"step": 0, "time": run.info.start_time / 1000, "values": values}], tags)
+    if cell.checkpoint:
+        runs.link(run, store.step(cell.checkpoint) / CHECKPOINT)
+    if len(linked) == len(receipts):
+        runs.client.set_terminated(run.info.run_id)
+    return Receipt(experiment=run.info.experiment_id, run=run.info.run_id)
+
+
+def send(store: Store, experiment: Experiment) -> None:
+    """Does nothing, and imports no MLflow, if there is no news."""
+    finished = store.finished()
+    # A live Job logs its own steps. Read second, these cover every step above whose Job has not ended.
+    busy = {step.key for name in read_live(store).jobs if (job := store.job(name)) for step in job.steps}
+    sent = all_receipts(store)
+    left_over = (experiment.steps.keys() & finished) - sent - busy
+    if not left_over and not _unsent_cells(experiment, sent):
+        return
+    from mbt_stages.tracking.runs import Runs
+    from mbt_stages.tracking.steps import send_finished
+
+    runs = Runs(store)
+    for key in sorted(left_over):
+        if manifest := store.manifest(key):
+            send_finished(runs, store, manifest)
+    for receipt, (cell, base) in _unsent_cells(experiment, sent | left_over).items():
+        write_receipt(store, receipt, _send_cell(runs, store, experiment, cell, base))
+
+
+@contextmanager
+def tracking(
+    store: Store, experiments: Callable[[], list[Experiment]], complain: Callable[[str], None]
+) -> Iterator[None]:
+    """Keeps MLflow up to date in the background, and once more after a block that ends normally."""
+    closing = threading.Event()
+
+    def keep_up() -> None:
+        complained_at = None
+        while True:
+            is_last = closing.wait(_PERIOD_SECONDS)
+            for experiment in experiments():
+                try:
+                    send(store, experiment)
+                except Exception as error:  # whatever is wrong with MLflow, the work goes on
+                    if complained_at is None or time.monotonic() - complained_at > 600:
+                        complained_at = time.monotonic()
+                        complain(f"MLflow could not be written to, and will be tried again: {error}")
+            if is_last:
+                return
+
+    thread = threading.Thread(target=keep_up, daemon=True)
+    thread.start()
+    yield
+    closing.set()
+    thread.join()

@@ -1,0 +1,68 @@
+"""A stage's view of the world while it runs a step."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from mbt_stages.engines.interface import Engine
+from mbt_stages.files import Row, append_line
+from mbt_stages.model import Model
+from mbt_stages.settings import Settings
+from mbt_stages.store import METRICS, Store
+from mbt_stages.work import Kind, Progress, Step, Summary
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass
+class Attempt:
+    """One try at a step. It writes only its own folder, and may read those of earlier tries."""
+
+    store: Store
+    job: str
+    step: Step
+    folder: Path
+    engine: Callable[[], Engine]
+    """Starts the Job's engine on first use."""
+    _reported: float = 0.0
+
+    @property
+    def output(self) -> Path:
+        """What is written here is published."""
+        return self.folder / "output"
+
+    @property
+    def model(self) -> Model:
+        assert self.step.model, f"{self.step.name} loads no model"
+        return self.step.model
+
+    def rows(self, role: str, columns: list[str] | None = None) -> Iterator[Row]:
+        return self.store.rows(self.step.inputs[role], columns)
+
+    def by_id(self, role: str, columns: list[str]) -> dict[str, Row]:
+        return {row["id"]: row for row in self.rows(role, ["id", *columns])}
+
+    def left_behind(self, pattern: str) -> list[Path]:
+        """Matching files of every try at this step, oldest try first."""
+        return sorted(self.folder.parent.glob(f"*/{pattern}"))
+
+    def progress(self, done: int, total: int) -> None:
+        if done == total or time.monotonic() - self._reported > 1:
+            self._reported = time.monotonic()
+            self.store.set_progress(self.job, Progress(key=self.step.key, done=done, total=total))
+
+    def log(self, at: int, values: dict[str, float]) -> None:
+        """Adds a point to the step's curves."""
+        append_line(self.folder / METRICS, {"step": at, "time": time.time(), "values": values})
+
+
+@dataclass(frozen=True)
+class Stage(Generic[S]):
+    name: str
+    version: int
+    """Raise it when the same settings and inputs would give another result. It is part of the key."""
+    kind: Kind
+    settings: type[S]
+    run: Callable[[S, Attempt], Summary]

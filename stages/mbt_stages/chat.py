@@ -1,0 +1,78 @@
+"""Fits prompts and training targets to a model's chat template."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, AutoTokenizer
+
+from mbt_stages.answers import END_THINK, THINK, opens_reasoning
+from mbt_stages.engines.interface import Message
+from mbt_stages.errors import UserError
+from mbt_stages.model import Model
+
+_PROBE: list[Message] = [{"role": "user", "content": "?"}]
+
+
+class Chat:
+    def __init__(self, folder: Path, model: Model) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        if not self.tokenizer.chat_template:
+            raise UserError(f"{model.weights.name} has no chat template. Choose an instruction-tuned model.")
+        limit = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "max_position_embeddings", None)
+        if not (limit or model.context):
+            raise UserError(f"{model.weights.name} does not state its context length. Give it a `context` in the spec.")
+        if limit and model.context and model.context > limit:
+            raise UserError(f"{model.weights.name} holds {limit} tokens. Lower its `context` of {model.context}.")
+        self.context: int = model.context or limit or 0
+
+    def render(self, messages: list[Message], **options: Any) -> str:
+        text: str = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
+        return text
+
+    def encode(self, text: str) -> list[int]:
+        tokens: list[int] = self.tokenizer.encode(text, add_special_tokens=False)
+        return tokens
+
+    def decode(self, tokens: list[int]) -> str:
+        text: str = self.tokenizer.decode(tokens, skip_special_tokens=True)
+        return text
+
+    def prompt(self, messages: list[Message]) -> list[int]:
+        return self.encode(self.render(messages))
+
+    @cached_property
+    def opens_reasoning(self) -> bool:
+        return opens_reasoning(self._assistant_prefix)
+
+    @cached_property
+    def end_of_turn(self) -> int:
+        """The special token with which the template closes an assistant's message. It is not always `eos_token`."""
+        reply = "A reply"
+        messages = [*_PROBE, {"role": "assistant", "content": reply}]
+        after = self.tokenizer.apply_chat_template(messages, tokenize=False).rpartition(reply)[2]
+        special = {index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+        return next((token for token in self.encode(after) if token in special), int(self.tokenizer.eos_token_id))
+
+    def stop_tokens(self, generation_config: Any) -> list[int]:
+        stated = generation_config.eos_token_id
+        tokens = [self.end_of_turn, self.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
+        return [token for token in dict.fromkeys(tokens) if token is not None]
+
+    def target(self, reasoning: str, final: str) -> list[int]:
+        """What a model should write after `prompt`. Without a `<think>` token, the tags are ordinary text.
+
+        It is tokenised apart from the prompt, so no token straddles the point where sampling starts.
+        """
+        prefix = self._assistant_prefix
+        if prefix.rstrip().endswith(END_THINK):  # the template has opened and closed an empty block
+            text = f"{reasoning}\n\n{final}".lstrip()
+        elif self.opens_reasoning:
+            text = ("" if prefix.endswith("\n") else "\n") + f"{reasoning}\n{END_THINK}\n\n{final}"
+        else:
+            text = f"{THINK}\n{reasoning}\n{END_THINK}\n\n{final}"
+        return [*self.encode(text), self.end_of_turn]
+
+    @cached_property
+    def _assistant_prefix(self) -> str:
+        return self.render(_PROBE)

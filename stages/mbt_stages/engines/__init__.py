@@ -1,0 +1,33 @@
+"""Engines answer requests for completions. A stage never knows which one it has."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mbt_stages.engines.interface import Engine
+from mbt_stages.errors import UserError
+from mbt_stages.hardware import visible_gpus
+from mbt_stages.model import Model
+
+NEEDS_VLLM = "`engine: vllm` needs vLLM. In the checkout, run `uv sync --extra gpu` or `pip install '.[gpu]'`."
+
+
+def uses_vllm(model: Model) -> bool:
+    installed = shutil.which("vllm") is not None
+    if model.engine == "vllm" and not installed:
+        raise UserError(NEEDS_VLLM)
+    return model.engine == "vllm" if model.engine else installed and visible_gpus() > 0
+
+
+@contextmanager
+def open_engine(folder: Path, model: Model) -> Iterator[Engine]:
+    if uses_vllm(model):
+        from mbt_stages.engines.vllm import serve
+
+        with serve(folder, model) as engine:
+            yield engine
+    else:
+        from mbt_stages.engines.transformers import TransformersEngine
+
+        yield TransformersEngine(folder, model)

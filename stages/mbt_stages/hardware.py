@@ -1,0 +1,38 @@
+"""What this container runs on."""
+
+import os
+import platform
+import sys
+from importlib import metadata
+
+from mbt_stages.model import Model
+
+_LIBRARIES = ("mbt-runner", "torch", "transformers", "trl", "vllm", "datasets", "pyarrow")
+
+
+def visible_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def computes_in_bfloat16(model: Model) -> bool:
+    """Hardware with no bfloat16 instructions emulates them very slowly, so it computes in float32."""
+    import torch
+
+    if model.dtype != "bfloat16":
+        return False
+    if visible_gpus():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def describe() -> dict[str, str]:
+    found = {"host": platform.node(), "machine": platform.machine(), "cpus": str(os.cpu_count())}
+    if (torch := sys.modules.get("torch")) and visible_gpus():
+        found |= {"gpu": torch.cuda.get_device_name(), "gpus": str(visible_gpus())}
+    return found
+
+
+def libraries() -> dict[str, str]:
+    return {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}

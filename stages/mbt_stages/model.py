@@ -1,0 +1,47 @@
+"""Which weights a step loads, and how."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from mbt_stages.settings import UNKEYED, Settings
+
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Key = Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]{24}$")]
+
+
+class Weights(Settings):
+    """A hub commit, the files of an uploaded folder, or the output of a training step."""
+
+    name: Annotated[str, UNKEYED]
+    size: Annotated[int, UNKEYED]
+    """Bytes of weights, from which a Job's GPUs and memory are sized."""
+    hub: str | None = None
+    commit: str | None = None
+    files: dict[str, Sha256] | None = None
+    step: Key | None = None
+
+
+class EngineOptions(Settings):
+    """Options of `vllm serve` that change its speed and memory, not its results."""
+
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_num_seqs: PositiveInt | None = None
+    max_num_batched_tokens: PositiveInt | None = None
+    enforce_eager: bool | None = None
+
+
+class Loading(Settings):
+    dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    """Precision of the computation. Training always keeps float32 master weights."""
+    quantization: str | None = None
+    """A vLLM quantisation method, used for generation."""
+    context: PositiveInt | None = None
+    """Most tokens in prompt and output together. Default: the model's own limit."""
+    engine: Annotated[Literal["vllm", "transformers"] | None, UNKEYED] = None
+    """Default: vLLM where there is a GPU and vLLM is installed, else transformers."""
+    engine_options: Annotated[EngineOptions, UNKEYED] = EngineOptions()
+
+
+class Model(Loading):
+    weights: Weights

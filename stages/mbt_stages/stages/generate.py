@@ -1,0 +1,71 @@
+"""Has a model write one output for each question: an evaluation, a draft, or a teacher's trace."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from statistics import fmean
+
+from mbt_stages.attempt import Attempt, Stage
+from mbt_stages.completing import FailedShare, complete, count_failures
+from mbt_stages.engines.interface import Completion, Request, Sampling
+from mbt_stages.files import write_parquet
+from mbt_stages.prompts import Conversation
+from mbt_stages.samples import write_samples
+from mbt_stages.settings import Settings, row_seed
+from mbt_stages.store import ROWS
+from mbt_stages.work import Summary
+
+
+class Generate(Settings):
+    conversation: Conversation
+    sampling: Sampling
+    seed: int
+    max_failed_share: FailedShare
+
+
+def _earlier_outputs(attempt: Attempt) -> dict[str, dict[str, str]]:
+    """Text from earlier steps, by template variable and question id."""
+    found = {}
+    if "solution" in attempt.step.inputs:  # the teacher's message, without its hidden reasoning
+        found["solution"] = {row["id"]: row["final"] for row in attempt.rows("solution", ["id", "final"])}
+    if "draft" in attempt.step.inputs:  # all that the student wrote
+        found["draft"] = {row["id"]: f"{row['reasoning']}\n\n{row['final']}".strip() for row in attempt.rows("draft")}
+    return found
+
+
+def run(settings: Generate, attempt: Attempt) -> Summary:
+    import pyarrow as pa
+
+    earlier = _earlier_outputs(attempt)
+    ids = [row["id"] for row in attempt.rows("questions", ["id"])]
+    lacking = {i: Completion(i, error=f"no {name}") for name, texts in earlier.items() for i in ids if not texts[i]}
+
+    def requests() -> Iterator[Request]:
+        for question in attempt.rows("questions"):
+            if (i := question["id"]) not in lacking:
+                messages = settings.conversation.messages(
+                    question, **{name: texts[i] for name, texts in earlier.items()}
+                )
+                yield Request(i, messages, row_seed(settings.seed, i))
+
+    done = complete(attempt, requests(), len(ids) - len(lacking), settings.sampling) | lacking
+    failed = count_failures((done[i].error for i in ids), settings.max_failed_share)
+
+    text, count = pa.string(), pa.int32()
+    schema = pa.schema(
+        {"id": text, "reasoning": text, "final": text, "cut_off": pa.bool_(), "prompt_tokens": count, "tokens": count}
+        | {"error": text}
+    )
+    write_parquet(attempt.output / ROWS, (asdict(done[i]) for i in ids), schema)
+    write_samples(
+        attempt,
+        (
+            {"Prompt": r.messages[-1]["content"], "Reasoning": done[r.id].reasoning, "Reply": done[r.id].final}
+            for r in requests()
+        ),
+    )
+    written = [completion for completion in done.values() if not completion.error]
+    metrics = {"cut_off": sum(c.cut_off for c in written), "mean_tokens": fmean([c.tokens for c in written] or [0])}
+    return Summary(rows=len(written), dropped=failed, metrics=metrics)
+
+
+STAGE = Stage("generate", 1, "inference", Generate, run)

@@ -1,0 +1,138 @@
+"""The store: a folder that holds every finished step, and the state of unfinished ones."""
+
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from mbt_stages.errors import UserError
+from mbt_stages.files import Row, read_parquet, read_record, scratch_beside, write_record
+from mbt_stages.settings import digest
+from mbt_stages.work import FORMAT, Failure, Job, Manifest, Progress
+
+MANIFEST, ROWS, METRICS, SAMPLES, CHECKPOINT = "manifest.json", "rows.parquet", "metrics.jsonl", "samples.md", "model"
+
+
+class _Header(BaseModel):
+    format: int
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def rename_first_wins(source: Path, target: Path) -> None:
+    """Moves a folder into place, or drops it if another has got there first."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+            raise
+        shutil.rmtree(source)
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        """Opens a store, which need not exist yet. Nothing is written."""
+        self.root = root.resolve()
+        header = read_record(self.root / "store.json", _Header)
+        if header and header.format != FORMAT:
+            raise UserError(
+                f"The store {self.root} has format {header.format}, and this version reads format {FORMAT}. "
+                "Upgrade mbt-runner."
+            )
+
+    def create(self) -> None:
+        if not (self.root / "store.json").exists():
+            write_record(self.root / "store.json", _Header(format=FORMAT))
+
+    # Finished steps
+
+    def step(self, key: str) -> Path:
+        return self.root / "steps" / key
+
+    def finished(self) -> set[str]:
+        """A step's folder arrives by one rename, with its manifest in it."""
+        return {path.name for path in (self.root / "steps").glob("*")}
+
+    def manifest(self, key: str) -> Manifest | None:
+        return read_record(self.step(key) / MANIFEST, Manifest)
+
+    def rows(self, key: str, columns: list[str] | None = None) -> Iterator[Row]:
+        return read_parquet(self.step(key) / ROWS, columns)
+
+    def publish(self, output: Path, manifest: Manifest) -> None:
+        write_record(output / MANIFEST, manifest)
+        for path in output.rglob("*"):
+            if path.is_file():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+        rename_first_wins(output, self.step(manifest.step.key))
+        shutil.rmtree(self.attempts(manifest.step.key), ignore_errors=True)
+
+    # Unfinished steps
+
+    def attempts(self, key: str) -> Path:
+        return self.root / "attempts" / key
+
+    def record_failure(self, key: str, job: str, failure: Failure) -> None:
+        write_record(self.root / "failures" / key / f"{job}.json", failure)
+
+    def failures(self) -> dict[str, dict[str, Failure]]:
+        """By step key, then by Job name."""
+        found: dict[str, dict[str, Failure]] = {}
+        for path in sorted((self.root / "failures").glob("*/*.json")):
+            if failure := read_record(path, Failure):
+                found.setdefault(path.parent.name, {})[path.stem] = failure
+        return found
+
+    def forget_failures(self, key: str) -> None:
+        shutil.rmtree(self.root / "failures" / key, ignore_errors=True)
+
+    # Jobs
+
+    def job_folder(self, name: str) -> Path:
+        return self.root / "jobs" / name
+
+    def job(self, name: str) -> Job | None:
+        return read_record(self.job_folder(name) / "job.json", Job)
+
+    def jobs(self) -> list[Job]:
+        """Every Job there has been, oldest first."""
+        paths = sorted((self.root / "jobs").glob("*/job.json"), key=lambda path: path.stat().st_mtime)
+        return [Job.model_validate_json(path.read_bytes()) for path in paths]
+
+    def add_job(self, job: Job) -> None:
+        write_record(self.job_folder(job.name) / "job.json", job)
+        (self.job_folder(job.name) / "progress.json").unlink(missing_ok=True)
+
+    def log(self, job: str) -> Path:
+        return self.job_folder(job) / "log.txt"
+
+    def progress(self, job: str) -> Progress | None:
+        return read_record(self.job_folder(job) / "progress.json", Progress)
+
+    def set_progress(self, job: str, progress: Progress) -> None:
+        write_record(self.job_folder(job) / "progress.json", progress)
+
+    # Copies of the user's files, by content
+
+    def blob(self, sha: str) -> Path:
+        return self.root / "blobs" / sha
+
+    def folder_of(self, files: dict[str, str]) -> Path:
+        """A folder in which blobs have their names again."""
+        folder = self.root / "folders" / digest(files)
+        if not folder.exists():
+            scratch = scratch_beside(folder)
+            scratch.mkdir()
+            for name, sha in files.items():
+                (scratch / Path(name).name).hardlink_to(self.blob(sha))
+            rename_first_wins(scratch, folder)
+        return folder

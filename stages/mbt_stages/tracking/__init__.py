@@ -1,0 +1,12 @@
+"""Logs steps to MLflow. The store holds the truth, so anything that fails here is sent again later."""
+
+import os
+
+# By default, one call to a server that is down blocks for about four minutes.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+SERVER_VARIABLE = "MBT_MLFLOW_URL"
+"""Set by the chart. `MLFLOW_TRACKING_URI` is not read: one left in a shell must not send a run elsewhere."""

@@ -1,0 +1,65 @@
+"""Logs a Job's steps while they run. It is a process of its own, so MLflow can neither slow nor stop the work."""
+
+import select
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mbt_stages.store import Store
+from mbt_stages.tracking.receipts import read_receipt
+from mbt_stages.work import Job
+
+_PERIOD_SECONDS = 5
+_LAST_CALL_SECONDS = 15
+
+
+@contextmanager
+def sidecar(store: Store, job: str) -> Iterator[None]:
+    process = subprocess.Popen([sys.executable, "-m", __name__, str(store.root), job], stdin=subprocess.PIPE)
+    try:
+        yield
+    finally:
+        try:
+            process.communicate(timeout=_LAST_CALL_SECONDS)
+        except subprocess.TimeoutExpired:  # the scheduler's process sends what is left
+            process.kill()
+
+
+def _send(store: Store, job: Job, sent: dict[str, int]) -> None:
+    from mbt_stages.tracking import steps
+    from mbt_stages.tracking.runs import Runs
+
+    runs, failures, progress = Runs(store), store.failures(), store.progress(job.name)
+    for step in job.steps:
+        if read_receipt(store, step.key):
+            continue
+        if manifest := store.manifest(step.key):
+            steps.send_finished(runs, store, manifest)
+        elif failure := failures.get(step.key, {}).get(job.name):
+            steps.send_failed(runs, step, failure.message)
+        elif progress and progress.key == step.key:
+            sent[step.key] = steps.send_curves(runs, store, step, sent.get(step.key, 0))
+
+
+def _follow(store: Store, job: Job) -> None:
+    sent: dict[str, int] = {}
+    complaint, wait = "", 0
+    while True:
+        closing = select.select([sys.stdin], [], [], wait)[0]  # the worker closes it when it is done
+        try:
+            _send(store, job, sent)
+        except Exception as error:
+            if type(error).__name__ != complaint:
+                complaint = type(error).__name__
+                print(f"MLflow could not be written to, and will be tried again: {error}", flush=True)
+        if closing:
+            return
+        wait = _PERIOD_SECONDS
+
+
+if __name__ == "__main__":
+    opened = Store(Path(sys.argv[1]))
+    if found := opened.job(sys.argv[2]):
+        _follow(opened, found)

@@ -1,0 +1,66 @@
+"""Runs a training function in this process, or under torchrun with one process for each GPU."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from mbt_stages.attempt import Attempt, S
+from mbt_stages.errors import UserError
+from mbt_stages.files import read_record, write_record
+from mbt_stages.hardware import visible_gpus
+from mbt_stages.settings import UNKEYED, Settings
+from mbt_stages.work import Failure, Summary
+
+_CALL, _SUMMARY, _FAILURE = "call.pickle", "summary.json", "failure.json"
+
+
+class Placement(Settings):
+    """How training is laid out on hardware. None of it changes the batch that an update sees."""
+
+    gpus: Annotated[PositiveInt | None, UNKEYED] = None
+    """Default: four as in the paper, more if the model needs them, fewer if the budget is smaller."""
+    micro_batch_size: Annotated[PositiveInt, UNKEYED] = 2
+    """Most sequences in one forward pass on one GPU."""
+    checkpoint_minutes: Annotated[NonNegativeFloat, UNKEYED] = 10.0
+    """How often the state that a restart resumes from is saved."""
+
+
+def _no_engine() -> NoReturn:
+    raise AssertionError("training starts no engine")
+
+
+def launch(train: Callable[[S, Attempt], Summary], settings: S, attempt: Attempt, processes: int = 0) -> Summary:
+    processes = processes or min(visible_gpus(), attempt.step.gpus)
+    if processes <= 1:
+        return train(settings, attempt)
+    (attempt.folder / _CALL).write_bytes(pickle.dumps((train, settings, replace(attempt, engine=_no_engine))))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    status = subprocess.call([*torchrun, f"--nproc-per-node={processes}", "-m", __name__, str(attempt.folder)])
+    if failure := read_record(attempt.folder / _FAILURE, Failure):
+        raise UserError(failure.message)
+    summary = read_record(attempt.folder / _SUMMARY, Summary)
+    if summary is None:
+        raise RuntimeError(f"torchrun exited with status {status}")
+    return summary
+
+
+def _run_rank(folder: Path) -> None:
+    train, settings, attempt = pickle.loads((folder / _CALL).read_bytes())
+    try:
+        summary = train(settings, attempt)
+    except UserError as error:
+        write_record(folder / _FAILURE, Failure(message=str(error), permanent=True))
+        sys.exit(1)
+    if os.environ["RANK"] == "0":
+        write_record(folder / _SUMMARY, summary)
+
+
+if __name__ == "__main__":
+    _run_rank(Path(sys.argv[1]))

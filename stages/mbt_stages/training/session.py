@@ -1,0 +1,113 @@
+"""What SFT and GRPO share: trainer arguments, curves, resumable checkpoints, and the final model."""
+
+import math
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list
+from transformers import AutoModelForCausalLM, TrainerCallback
+
+from mbt_stages.attempt import Attempt
+from mbt_stages.chat import Chat
+from mbt_stages.errors import UserError
+from mbt_stages.hardware import computes_in_bfloat16, visible_gpus
+from mbt_stages.store import CHECKPOINT
+from mbt_stages.training.launch import Placement
+from mbt_stages.weights import locate
+
+_COMPLETE = "complete"
+"""Written last, so a checkpoint without it was cut short."""
+
+
+class Session(TrainerCallback):
+    def __init__(self, attempt: Attempt, placement: Placement, seed: int) -> None:
+        self.attempt, self._placement, self._seed = attempt, placement, seed
+        self.start = locate(attempt.model.weights, attempt.store)
+        self.chat = Chat(self.start, attempt.model)
+        self.processes = int(os.environ.get("WORLD_SIZE", "1"))
+        self.is_main = os.environ.get("RANK", "0") == "0"
+        self._save_multiple = 1
+        self._saved = time.monotonic()
+
+    def load_model(self) -> Any:
+        """Float32 master weights: at a learning rate of 1e-6, most updates to bfloat16 ones round to nothing."""
+        model = AutoModelForCausalLM.from_pretrained(self.start, dtype=torch.float32)
+        model.generation_config.eos_token_id = self.chat.stop_tokens(model.generation_config)
+        return model
+
+    def arguments(self, sequences_per_update: int) -> dict[str, Any]:
+        share = sequences_per_update // self.processes
+        micro = max(size for size in range(1, self._placement.micro_batch_size + 1) if share % size == 0)
+        on_gpu = visible_gpus() > 0
+        sharded = on_gpu and self.processes > 1
+        return {
+            "output_dir": str(self.attempt.folder),
+            "seed": self._seed,
+            "per_device_train_batch_size": micro,
+            "gradient_accumulation_steps": share // micro,
+            "use_cpu": not on_gpu,
+            "bf16": computes_in_bfloat16(self.attempt.model),
+            "gradient_checkpointing": on_gpu and not sharded,
+            **({"fsdp": True, "fsdp_config": {"version": 2, "activation_checkpointing": True}} if sharded else {}),
+            "save_strategy": "no",
+            "logging_steps": 1,
+            "logging_nan_inf_filter": False,
+            "report_to": "none",
+            "disable_tqdm": True,
+        }
+
+    def train(self, trainer: Any, save_multiple: int = 1) -> dict[str, float]:
+        """Trains from the latest whole checkpoint of any attempt, and returns the last point of each curve."""
+        self._save_multiple = save_multiple
+        trainer.add_callback(self)
+        whole = [marker.parent for marker in self.attempt.left_behind(f"checkpoint-*/{_COMPLETE}")]
+        latest = max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
+        if latest:
+            print(f"Resuming from {latest.name}", flush=True)
+        trainer.train(resume_from_checkpoint=latest and str(latest))
+        self._export(trainer)
+        return {name: value for logs in trainer.state.log_history for name, value in _numbers(logs).items()}
+
+    def _export(self, trainer: Any) -> None:
+        gathered = self.attempt.folder / "float32"
+        trainer.save_model(str(gathered))
+        if self.is_main:
+            target = self.attempt.output / CHECKPOINT
+            model = AutoModelForCausalLM.from_pretrained(gathered, dtype=self.attempt.model.dtype)
+            model.config.use_cache = True  # training turned it off
+            model.save_pretrained(target)
+            self.chat.tokenizer.save_pretrained(target)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "grad_norm")):
+            raise UserError(f"Training diverged at update {state.global_step}. Lower its `learning_rate`.")
+        if self.is_main:
+            self.attempt.log(state.global_step, _numbers(logs))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.is_main:
+            self.attempt.progress(state.global_step, state.max_steps)
+        # Every process must take the same decision, so the first one's clock decides.
+        [due] = broadcast_object_list([time.monotonic() - self._saved >= 60 * self._placement.checkpoint_minutes])
+        control.should_save = (
+            due and state.global_step % self._save_multiple == 0 and state.global_step < state.max_steps
+        )
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        PartialState().wait_for_everyone()
+        if self.is_main:
+            older = list(self.attempt.folder.glob(f"checkpoint-*/{_COMPLETE}"))
+            Path(args.output_dir, f"checkpoint-{state.global_step}", _COMPLETE).touch()
+            for marker in older:
+                marker.unlink()
+                shutil.rmtree(marker.parent)
+        self._saved = time.monotonic()
+
+
+def _numbers(logs: dict[str, Any]) -> dict[str, float]:
+    return {name: float(v) for name, v in logs.items() if isinstance(v, int | float) and math.isfinite(v)}

@@ -1,0 +1,77 @@
+"""The SFT loop."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+from datasets import Dataset
+from trl import SFTConfig, SFTTrainer
+
+from mbt_stages.attempt import Attempt
+from mbt_stages.chat import Chat
+from mbt_stages.engines.interface import Message
+from mbt_stages.errors import UserError
+from mbt_stages.files import Row
+from mbt_stages.samples import write_samples
+from mbt_stages.stages.sft import Sft
+from mbt_stages.training.session import Session
+from mbt_stages.work import Summary
+
+IGNORED = -100
+_SCHEMA = pa.schema(dict.fromkeys(["input_ids", "labels"], pa.large_list(pa.int32())))
+
+
+def example(chat: Chat, messages: list[Message], trace: Row) -> Row:
+    """The prompt that evaluation sends, then the target, which alone carries loss.
+
+    The template never sees the target: Qwen3's would rewrite its reasoning.
+    """
+    prompt, target = chat.prompt(messages), chat.target(trace["reasoning"], trace["final"])
+    return {"input_ids": prompt + target, "labels": [IGNORED] * len(prompt) + target}
+
+
+def _shown(chat: Chat, rows: Dataset) -> Iterator[dict[str, str]]:
+    for row in rows:
+        start = row["labels"].count(IGNORED)
+        prompt, target = row["input_ids"][:start], row["input_ids"][start:]
+        yield {"Prompt": chat.tokenizer.decode(prompt), "Trained on": chat.tokenizer.decode(target)}
+
+
+def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, int]:
+    """The trainer, and how many rows were too long for it."""
+    options, attempt, chat = settings.options, session.attempt, session.chat
+    traces = attempt.by_id("traces", ["reasoning", "final"])
+    limit = min(options.max_length, chat.context)
+    examples = (
+        example(chat, settings.conversation.messages(question), traces[question["id"]])
+        for question in attempt.rows("questions")
+        if question["id"] in traces
+    )
+    fitting = [pa.RecordBatch.from_pylist([row], _SCHEMA) for row in examples if len(row["input_ids"]) <= limit]
+    if not fitting:
+        raise UserError(
+            f"All {len(traces)} training rows are longer than {limit} tokens. "
+            "Raise `sft.max_length` or the student's `context`."
+        )
+    arguments = SFTConfig(
+        **session.arguments(options.batch_size),
+        learning_rate=options.learning_rate,
+        num_train_epochs=options.epochs,
+        lr_scheduler_type=options.schedule,
+        warmup_steps=options.warmup_ratio,  # below 1 it is a share
+        weight_decay=options.weight_decay,
+        max_grad_norm=options.max_grad_norm,
+        max_length=None,
+        dataset_kwargs={"skip_prepare_dataset": True},
+    )
+    rows = Dataset(pa.Table.from_batches(fitting).combine_chunks(), fingerprint=attempt.step.key)
+    trainer = SFTTrainer(session.load_model(), arguments, train_dataset=rows, processing_class=chat.tokenizer)
+    return trainer, len(traces) - len(fitting)
+
+
+def train(settings: Sft, attempt: Attempt) -> Summary:
+    session = Session(attempt, settings.options, settings.seed)
+    trainer, too_long = build_trainer(settings, session)
+    if session.is_main:
+        write_samples(attempt, _shown(session.chat, trainer.train_dataset))
+    metrics = session.train(trainer)
+    return Summary(rows=len(trainer.train_dataset), dropped={"too long": too_long} if too_long else {}, metrics=metrics)

@@ -1,0 +1,86 @@
+"""The records that pass between the scheduler and a container."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from mbt_stages.model import Key, Model
+
+FORMAT = 1
+"""The version of the store's layout and of these records."""
+
+Kind = Literal["plain", "inference", "training"]
+
+
+class Step(BaseModel):
+    """One stage applied to the outputs of other steps."""
+
+    key: Key
+    name: str
+    stage: str
+    version: int
+    kind: Kind
+    settings: dict[str, Any]
+    inputs: dict[str, Key] = {}
+    model: Model | None = None
+    gpus: int = 0
+    gathers: bool = False
+    """Its model is costly to start, so it waits for other steps that could share the Job."""
+
+    @property
+    def needs(self) -> list[str]:
+        """The keys of the steps that must finish first."""
+        trained = self.model and self.model.weights.step
+        return [*self.inputs.values(), *([trained] if trained else [])]
+
+
+class Job(BaseModel):
+    """Steps that run one after another in one container. They load the same model, or none."""
+
+    format: int = FORMAT
+    name: str
+    steps: list[Step]
+
+    @property
+    def gpus(self) -> int:
+        return self.steps[0].gpus
+
+    @property
+    def model(self) -> Model | None:
+        return self.steps[0].model
+
+
+class Progress(BaseModel):
+    """What a Job is doing now."""
+
+    key: str
+    done: int = 0
+    total: int = 0
+    note: str = ""
+    interrupted: bool = False
+
+
+class Failure(BaseModel):
+    message: str
+    permanent: bool
+
+
+class Summary(BaseModel):
+    """What a stage says about its output."""
+
+    rows: int
+    dropped: dict[str, int] = {}
+    """Rows that were left out or could not be processed, by reason."""
+    metrics: dict[str, float] = {}
+
+
+class Manifest(BaseModel):
+    """A finished step's completion record."""
+
+    format: int = FORMAT
+    step: Step
+    summary: Summary
+    libraries: dict[str, str]
+    hardware: dict[str, str]
+    finished: float
+    seconds: float
