@@ -54,8 +54,8 @@ class Capacity(BaseModel):
         for step in steps:
             if step.gpus > self.widest:
                 raise UserError(
-                    f"{step.name} needs {step.gpus} GPUs of {self.memory_gib:.0f} GiB, and a Job can have {self.widest} "
-                    "here. Provide more, choose a smaller model, or set a lower `gpus` for it in the spec."
+                    f"{step.name} needs {step.gpus} GPUs of {self.memory_gib:.0f} GiB, and a Job here can have "
+                    f"{self.widest}. Provide more, choose a smaller model, or set a lower `gpus` for it in the spec."
                 )
 
     def _to_hold(self, size: float) -> int:

@@ -47,7 +47,7 @@ def compile_spec(loaded: LoadedSpec, cells: list[Cell], sources: Sources, capaci
 
 def _sampling(decoding: Decoding, model: ModelSpec) -> Sampling:
     max_tokens = min(decoding.max_tokens, model.max_tokens or decoding.max_tokens)
-    return Sampling(**decoding.model_dump() | {"max_tokens": max_tokens})
+    return Sampling(**decoding.model_dump(exclude={"max_tokens"}), max_tokens=max_tokens)
 
 
 class _Compiler:

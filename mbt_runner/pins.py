@@ -22,7 +22,7 @@ def _from_hub(kind: RepoKind, repo: str, revision: str) -> Pin:
 
     info = hub.HfApi().repo_info(repo, repo_type=kind, revision=revision, timeout=_TIMEOUT_SECONDS)
     assert info.sha
-    if kind == "dataset":
+    if not isinstance(info, hub.ModelInfo):
         return Pin(commit=info.sha)
     weights = [
         f.rfilename for f in info.siblings or [] if f.rfilename.endswith(".safetensors") and "/" not in f.rfilename

@@ -38,7 +38,7 @@ class ProgressView:
         steps = list({step.key: step for status in statuses for step in status.steps}.values())
         clock = timedelta(seconds=int(time.monotonic() - self._started))
         for step in steps:
-            news = step.state if step.state in ("finished", "failed") else None
+            news: str | None = step.state if step.state in ("finished", "failed") else None
             if step.state == "running" and not err.is_terminal:
                 news = "running"
             if step.stuck:

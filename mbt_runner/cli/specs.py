@@ -92,6 +92,5 @@ def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
     print_columns(((words[s.state], s.name, s.reason) for s in made.steps), {"reuse": "green", "run": "yellow"})
     counts = Counter(step.state for step in made.steps)
     unknown = f", {counts['unknown']} unknown" if counts["unknown"] else ""
-    print(
-        f"\nCells: {len(made.cells)}. Steps: {counts['cached']} reused, {counts['todo']} to run{unknown}. Jobs: {len(made.jobs)}."
-    )
+    steps = f"{counts['cached']} reused, {counts['todo']} to run{unknown}"
+    print(f"\nCells: {len(made.cells)}. Steps: {steps}. Jobs: {len(made.jobs)}.")

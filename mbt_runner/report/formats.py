@@ -47,7 +47,7 @@ def _footnotes(report: Report) -> list[str]:
     if missing:
         undefined = ", or an AES where base scores 0" if any(METRICS[name].against_base for name in missing) else ""
         notes.append(f"'{_MISSING}' is not finished{undefined}.")
-    return notes + [f"{row.scale} {row.method}: {note}." for row in report.rows for note in row.notes]
+    return notes + [f"{note}." for note in dict.fromkeys(note for row in report.rows for note in row.notes)]
 
 
 def print_table(report: Report, console: Console) -> None:

@@ -62,7 +62,7 @@ class Results:
 
     def _measure(self, evaluation: Evaluation) -> dict[str, Value]:
         if (evaluation.score, evaluation.judge) not in self._measured:
-            values = {}
+            values: dict[str, Value] = {}
             for source, key in (("score", evaluation.score), ("judge", evaluation.judge)):
                 rows = [row for row in self._store.rows(key) if not row.get("error")] if key in self._finished else []
                 if rows:
@@ -79,7 +79,9 @@ class Results:
                 if found := [values[metric] for values in by_seed if metric in values]:
                     row.values[dataset][metric] = Value(fmean(v.value for v in found), min(v.n for v in found))
                     if len(found) < len(cells):
-                        row.notes.append(f"{dataset} {metric} has {len(found)} of {len(cells)} seeds")
+                        row.notes.append(
+                            f"{row.scale}/{row.method}/{dataset} {metric} has {len(found)} of {len(cells)} seeds"
+                        )
         return row
 
     def _left_out(self, cells: list[CellRecord]) -> list[str]:

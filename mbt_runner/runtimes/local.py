@@ -14,6 +14,8 @@ from mbt_stages.store import Store
 from mbt_stages.work import Job
 
 _STOP_SECONDS = 5
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
+"""Otherwise glibc hands every large tensor back to the kernel, and a CPU spends much of its time on page faults."""
 
 
 def find_gpus() -> dict[str, float]:
@@ -65,7 +67,11 @@ class LocalRuntime:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(devices)},
+                env={
+                    **({} if self._gpus else _KEEP_FREED_MEMORY),
+                    **os.environ,
+                    "CUDA_VISIBLE_DEVICES": ",".join(devices),
+                },
                 start_new_session=True,  # so that its children can be stopped with it
             )
         self._children[job.name] = _Child(process, devices)

@@ -23,7 +23,7 @@ def computes_in_bfloat16(model: Model) -> bool:
     if model.dtype != "bfloat16":
         return False
     if visible_gpus():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

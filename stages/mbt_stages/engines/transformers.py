@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import llguidance
 import llguidance.hf
@@ -22,6 +23,8 @@ from mbt_stages.model import Model
 _SORT_WINDOW = 512
 _BATCH_ROWS = 32
 _BATCH_PROMPT_TOKENS = 8192
+_SPACING: Any = {"whitespace_flexible": False, "key_separator": ": ", "item_separator": ", "}
+"""Free whitespace would let a model pad its JSON up to the token cap."""
 
 
 @dataclass
@@ -82,13 +85,7 @@ class TransformersEngine:
         room = min(sampling.max_tokens, self._chat.context - len(prompt))
         matcher = None
         if sampling.json_schema:
-            # Free whitespace would let a model pad its JSON up to the token cap.
-            spacing: llguidance.JsonCompileOptions = {
-                "whitespace_flexible": False,
-                "key_separator": ": ",
-                "item_separator": ", ",
-            }
-            grammar = llguidance.LLMatcher.grammar_from_json_schema(sampling.json_schema, overrides=spacing)
+            grammar = llguidance.LLMatcher.grammar_from_json_schema(sampling.json_schema, overrides=_SPACING)
             matcher = llguidance.LLMatcher(self._grammar_tokenizer, grammar)
         opened = opens_reasoning(text) and not matcher
         return _Sequence(request.id, prompt, opened, room, Random(request.seed), matcher)

@@ -63,7 +63,7 @@ class Runs:
         )
         # MLflow refuses to change a param, and an unkeyed setting may differ between attempts.
         values = {_legal(key): str(value)[:6000] for key, value in flatten(params)}
-        new = [Param(key, value) for key, value in values.items() if key not in run.data.params]  # type: ignore[no-untyped-call]
+        new = [Param(key, value) for key, value in values.items() if key not in run.data.params]
         self.client.log_batch(run.info.run_id, params=new)
         return run
 
@@ -74,7 +74,7 @@ class Runs:
             for point in points
             for name, value in point["values"].items()
         ]
-        labels = [RunTag(_legal(name), str(value)) for name, value in flatten(tags)]  # type: ignore[no-untyped-call]
+        labels = [RunTag(_legal(name), str(value)) for name, value in flatten(tags)]
         self.client.log_batch(run.info.run_id, metrics=metrics, tags=labels)
 
     def link(self, run: Run, source: Path) -> None:

@@ -26,7 +26,7 @@ def group_advantages(rewards: torch.Tensor, epsilon: float = 1e-6) -> torch.Tens
     """Eq. 8, for one group a row."""
     rewards = rewards.double()  # in float32, equal rewards can differ from their mean by a tenth of epsilon
     spread = rewards.std(-1, correction=0, keepdim=True)
-    return ((rewards - rewards.mean(-1, keepdim=True)) / (spread + epsilon)).float()
+    return torch.div(rewards - rewards.mean(-1, keepdim=True), spread + epsilon).float()
 
 
 def prompt_order(questions: int, options: GrpoOptions, seed: int, processes: int) -> list[int]:

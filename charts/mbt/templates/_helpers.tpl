@@ -1,0 +1,73 @@
+{{/* Takes (list $ component). The command line finds the pods by these. */}}
+{{- define "mbt.labels" -}}
+app.kubernetes.io/name: mbt-runner
+app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{- define "mbt.claim" -}}
+{{ .Values.store.existingClaim | default (printf "%s-store" .Release.Name) }}
+{{- end }}
+
+{{- define "mbt.mlflowUrl" -}}
+http://{{ .Release.Name }}-mlflow:5000
+{{- end }}
+
+{{- define "mbt.site" -}}
+{{- $derived := dict "release" .Release.Name "claim" (include "mbt.claim" .) "storePath" "/store" "mlflowUrl" (include "mbt.mlflowUrl" .) -}}
+{{ merge $derived .Values.site | toJson }}
+{{- end }}
+
+{{- define "mbt.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ .Values.site.user | int64 }}
+  runAsGroup: {{ .Values.site.user | int64 }}
+  fsGroup: {{ .Values.site.user | int64 }}
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.site.imagePullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "mbt.container" -}}
+image: {{ .Values.controller.image | quote }}
+workingDir: /scratch
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Takes a dict of variables, which win over these defaults. */}}
+{{- define "mbt.env" -}}
+{{- range $name, $value := merge (deepCopy .) (dict "USER" "mbt" "HOME" "/scratch" "TMPDIR" "/scratch" "MLFLOW_DISABLE_TELEMETRY" "true") }}
+- {name: {{ $name | quote }}, value: {{ $value | quote }}}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ component values accessMode). */}}
+{{- define "mbt.volume" -}}
+{{- $values := index . 2 -}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ (index . 0).Release.Name }}-{{ index . 1 }}
+  labels: {{- include "mbt.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [{{ index . 3 }}]
+  {{- with $values.storageClass }}
+  storageClassName: {{ . | quote }}
+  {{- end }}
+  resources:
+    requests:
+      storage: {{ $values.size | quote }}
+{{- end }}

@@ -1,0 +1,19 @@
+# Build from the repository's root:
+#   docker build -f stages/Dockerfile --target controller -t REGISTRY/controller:0.1.0 .
+#   docker build -f stages/Dockerfile --target gpu -t REGISTRY/gpu:0.1.0 .
+
+# The controller and MLflow. It has no torch.
+FROM python:3.12-slim-bookworm AS controller
+COPY . /src
+RUN python3 -m venv /opt/mbt && /opt/mbt/bin/pip install --no-cache-dir '/src[controller]'
+ENV PATH=/opt/mbt/bin:$PATH
+USER 10001:10001
+CMD ["mbt-controller"]
+
+# Every Job. The base brings CUDA, torch and vLLM.
+FROM vllm/vllm-openai:v0.31.0 AS gpu
+COPY . /src
+RUN python3 -m pip install --no-cache-dir '/src[gpu]' vllm==0.31.0 accelerate==1.16.0
+USER 10001:10001
+ENTRYPOINT []
+CMD ["mbt-stage"]
