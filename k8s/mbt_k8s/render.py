@@ -1,6 +1,7 @@
 """Compiles a request for a container into a Job's YAML."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -31,13 +32,17 @@ def selector(component: str, release: str | None = None) -> str:
     return ",".join(f"{name}={value}" for name, value in labels(component, release).items())
 
 
+def _as_yaml(value: object) -> str:
+    """Every value is written as JSON with YAML's escapes, so no text can add to a manifest's structure."""
+    return re.sub(r"[^ -~]", lambda found: f"\\U{ord(found[0]):08x}", json.dumps(value, ensure_ascii=False))
+
+
 @cache
 def _template() -> Template:
-    # Every value is written as JSON, which is YAML too, so no text can add to a manifest's structure.
     jinja = Environment(
         loader=PackageLoader("mbt_k8s"),
         undefined=StrictUndefined,
-        finalize=lambda value: json.dumps(value, ensure_ascii=False),
+        finalize=_as_yaml,
         trim_blocks=True,
         lstrip_blocks=True,
     )

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
-from ruamel.yaml.error import YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import YAMLError
 
 from mbt_runner.spec.schema import Location
 from mbt_stages.errors import UserError

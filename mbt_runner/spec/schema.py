@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, WithJsonSchema
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, WithJsonSchema
 
 from mbt_runner.recipes import RECIPES
 from mbt_runner.report.metrics import METRICS
-from mbt_stages.engines.interface import Decoding, Effort, TopP
+from mbt_stages.engines.interface import Decoding, Effort, Temperature, TopP
 from mbt_stages.errors import suggest
 from mbt_stages.metrics import Scorer
 from mbt_stages.model import Loading
@@ -41,6 +41,12 @@ def _short_for(field: str) -> Callable[[Any], Any]:
     return lambda value: {field: value} if isinstance(value, str) else value
 
 
+def _switch_or_settings(value: Any) -> Any:
+    if not isinstance(value, bool | dict):
+        raise ValueError(f"should be true, false or a mapping of settings, not {value!r}.")
+    return value if isinstance(value, dict) else {} if value else None
+
+
 _METHODS = ["mbt", *RECIPES]
 MethodName = Annotated[str, _one_of("method", _METHODS), WithJsonSchema({"enum": [*_METHODS]})]
 MetricName = Annotated[str, _one_of("metric", METRICS), WithJsonSchema({"enum": [*METRICS]})]
@@ -65,7 +71,7 @@ class JudgeSpec(ModelSpec):
 
 
 class TeacherSpec(JudgeSpec):
-    temperature: NonNegativeFloat = 1.0
+    temperature: Temperature = 1.0
     top_p: TopP = 1.0
     top_k: NonNegativeInt = 0
 
@@ -107,7 +113,7 @@ class MethodEntry(Settings):
     grpo: Annotated[
         GrpoOptions | None,
         BeforeValidator(
-            lambda value: ({} if value else None) if isinstance(value, bool) else value or {},
+            _switch_or_settings,
             json_schema_input_type=bool | GrpoOptions,
         ),
     ] = None

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from mbt_stages.settings import Settings
 
 Message = dict[str, str]
 Effort = Literal["low", "medium", "high"]
+Temperature = Annotated[float, Field(ge=0, le=2)]  # vLLM takes no more
 TopP = Annotated[float, Field(gt=0, le=1)]
 
 PROMPT_TOO_LONG = "prompt too long"
@@ -18,7 +19,7 @@ PROMPT_TOO_LONG = "prompt too long"
 class Decoding(Settings):
     max_tokens: PositiveInt = 32768
     """Most new tokens. An output also stops where the context ends."""
-    temperature: NonNegativeFloat = 0.6
+    temperature: Temperature = 0.6
     """0 takes the likeliest token."""
     top_p: TopP = 0.95
     top_k: NonNegativeInt = 20

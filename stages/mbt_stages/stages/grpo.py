@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mbt_stages.attempt import Attempt, Stage
+from mbt_stages.engines.interface import Temperature
 from mbt_stages.metrics import Scorer
 from mbt_stages.prompts import Conversation
 from mbt_stages.settings import UNKEYED, Settings
@@ -22,7 +23,7 @@ class GrpoOptions(Placement):
     group_size: Annotated[int, Field(ge=2)] = 8
     """Rollouts for each prompt."""
     max_tokens: PositiveInt = 4096
-    temperature: PositiveFloat = 1.0
+    temperature: Annotated[Temperature, Field(gt=0)] = 1.0
     """Of the rollouts. Top-p and top-k are off, since they would bias the importance ratio."""
     learning_rate: PositiveFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.1

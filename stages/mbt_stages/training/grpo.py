@@ -1,7 +1,6 @@
 """The GRPO loop: TRL's, set and corrected to be the paper's."""
 
 from itertools import count, islice
-from random import Random
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from mbt_stages.metrics import score
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import row_seed
 from mbt_stages.stages.grpo import Grpo, GrpoOptions
-from mbt_stages.training.session import Session
+from mbt_stages.training.session import Session, fitted, shuffled
 from mbt_stages.work import Summary
 
 
@@ -35,7 +34,7 @@ def prompt_order(questions: int, options: GrpoOptions, seed: int, processes: int
     TRL hands each process one stretch of a batch, and takes each update from all stretches. The order is dealt so
     that an update holds the same questions with any number of processes.
     """
-    epochs = (Random(row_seed(seed, "epoch", epoch)).sample(range(questions), questions) for epoch in count())
+    epochs = (shuffled(questions, seed, epoch) for epoch in count())
     drawn = (index for epoch in epochs for index in epoch)
     batches = (list(islice(drawn, options.batch_size)) for _ in range(options.steps))
     return [index for batch in batches for process in range(processes) for index in batch[process::processes]]
@@ -128,8 +127,7 @@ def build_trainer(settings: Grpo, session: Session) -> tuple[PaperTrainer, Summa
     )
     dataset = Dataset.from_list([rows[index] for index in order])
     trainer = PaperTrainer(session.load_model(), f1, arguments, train_dataset=dataset, processing_class=chat.tokenizer)
-    too_long = len(lengths) - len(fitting)
-    return trainer, Summary(rows=len(fitting), dropped={"too long": too_long} if too_long else {})
+    return trainer, fitted(len(fitting), len(lengths))
 
 
 def train(settings: Grpo, attempt: Attempt) -> Summary:

@@ -5,23 +5,34 @@ import os
 import shutil
 import time
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
-from transformers import AutoModelForCausalLM, TrainerCallback
+from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 
 from mbt_stages.attempt import Attempt
 from mbt_stages.chat import Chat
 from mbt_stages.errors import UserError
 from mbt_stages.hardware import computes_in_bfloat16, visible_gpus
+from mbt_stages.settings import row_seed
 from mbt_stages.store import CHECKPOINT
 from mbt_stages.training.launch import Placement
 from mbt_stages.weights import locate
+from mbt_stages.work import Summary
 
 _COMPLETE = "complete"
 """Written last, so a checkpoint without it was cut short."""
+
+
+def shuffled(rows: int, seed: int, epoch: int) -> list[int]:
+    return Random(row_seed(seed, "epoch", epoch)).sample(range(rows), rows)
+
+
+def fitted(rows: int, out_of: int) -> Summary:
+    return Summary(rows=rows, dropped={"too long": out_of - rows} if rows < out_of else {})
 
 
 class Session(TrainerCallback):
@@ -79,7 +90,10 @@ class Session(TrainerCallback):
         if self.is_main:
             target = self.attempt.output / CHECKPOINT
             model = AutoModelForCausalLM.from_pretrained(gathered, dtype=self.attempt.model.dtype)
-            model.config.use_cache = True  # training turned it off
+            # Trainers edit the config. A padding token that they add would freeze its embedding in later training.
+            start = AutoConfig.from_pretrained(self.start).get_text_config()
+            edited = {name: getattr(start, name, None) for name in ("use_cache", "pad_token_id")}
+            model.config.get_text_config().update(edited)
             model.save_pretrained(target)
             self.chat.tokenizer.save_pretrained(target)
 

@@ -12,8 +12,8 @@ from mbt_stages.engines.interface import Message
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
 from mbt_stages.samples import write_samples
-from mbt_stages.stages.sft import Sft
-from mbt_stages.training.session import Session
+from mbt_stages.stages.sft import Sft, SftOptions
+from mbt_stages.training.session import Session, fitted, shuffled
 from mbt_stages.work import Summary
 
 IGNORED = -100
@@ -29,6 +29,15 @@ def example(chat: Chat, messages: list[Message], trace: Row) -> Row:
     return {"input_ids": prompt + target, "labels": [IGNORED] * len(prompt) + target}
 
 
+def row_order(rows: int, options: SftOptions, seed: int) -> list[int]:
+    """The row at each place of the whole run. Row number `rows`, which carries no loss, fills each epoch's last batch.
+
+    Left to itself, the trainer would even out several processes by training on some rows twice.
+    """
+    filling = [rows] * (-rows % options.batch_size)
+    return [index for epoch in range(options.epochs) for index in shuffled(rows, seed, epoch) + filling]
+
+
 def _shown(chat: Chat, rows: Dataset) -> Iterator[dict[str, str]]:
     for row in rows:
         start = row["labels"].count(IGNORED)
@@ -36,8 +45,7 @@ def _shown(chat: Chat, rows: Dataset) -> Iterator[dict[str, str]]:
         yield {"Prompt": chat.tokenizer.decode(prompt), "Trained on": chat.tokenizer.decode(target)}
 
 
-def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, int]:
-    """The trainer, and how many rows were too long for it."""
+def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, Summary]:
     options, attempt, chat = settings.options, session.attempt, session.chat
     traces = attempt.by_id("traces", ["reasoning", "final"])
     limit = min(options.max_length, chat.context)
@@ -55,7 +63,8 @@ def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, int]:
     arguments = SFTConfig(
         **session.arguments(options.batch_size),
         learning_rate=options.learning_rate,
-        num_train_epochs=options.epochs,
+        num_train_epochs=1,
+        train_sampling_strategy="sequential",
         lr_scheduler_type=options.schedule,
         warmup_steps=options.warmup_ratio,  # below 1 it is a share
         weight_decay=options.weight_decay,
@@ -63,15 +72,17 @@ def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, int]:
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
     )
-    rows = Dataset(pa.Table.from_batches(fitting).combine_chunks(), fingerprint=attempt.step.key)
-    trainer = SFTTrainer(session.load_model(), arguments, train_dataset=rows, processing_class=chat.tokenizer)
-    return trainer, len(traces) - len(fitting)
+    filler = pa.RecordBatch.from_pylist([{"input_ids": [chat.end_of_turn] * 2, "labels": [IGNORED] * 2}], _SCHEMA)
+    rows = Dataset(pa.Table.from_batches([*fitting, filler]).combine_chunks(), fingerprint=attempt.step.key)
+    if session.is_main:
+        write_samples(attempt, _shown(chat, rows.take(len(fitting))))
+    ordered = rows.select(row_order(len(fitting), options, settings.seed))
+    trainer = SFTTrainer(session.load_model(), arguments, train_dataset=ordered, processing_class=chat.tokenizer)
+    return trainer, fitted(len(fitting), len(traces))
 
 
 def train(settings: Sft, attempt: Attempt) -> Summary:
     session = Session(attempt, settings.options, settings.seed)
-    trainer, too_long = build_trainer(settings, session)
-    if session.is_main:
-        write_samples(attempt, _shown(session.chat, trainer.train_dataset))
-    metrics = session.train(trainer)
-    return Summary(rows=len(trainer.train_dataset), dropped={"too long": too_long} if too_long else {}, metrics=metrics)
+    trainer, summary = build_trainer(settings, session)
+    summary.metrics = session.train(trainer)
+    return summary

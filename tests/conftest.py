@@ -1,0 +1,84 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from models import STUDENT, download, save_toy_model
+from support import ROOT, lacking, write_jsonl
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _keep_to_ourselves():
+    """No test may reach the user's own cluster or MLflow server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", os.devnull)
+        patch.delenv("MBT_MLFLOW_URL", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real dataset rows, model outputs and the paper's numbers, which are not ours to distribute."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        lacking("data", "needs the reference data in ../shared")
+    return folder
+
+
+def downloaded(name):
+    try:
+        return Path(download(name))
+    except OSError as error:
+        lacking("data", f"needs the model {name}: {error}")
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    return downloaded(STUDENT)
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    return save_toy_model(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def in_vllm():
+    """The start of a command that runs in an environment with vLLM."""
+    if wrapper := os.environ.get("MBT_TEST_VLLM"):
+        return [wrapper]
+    if not shutil.which("vllm"):
+        lacking("vllm", "needs vLLM: install the gpu extra, or set MBT_TEST_VLLM")
+    return []
+
+
+@pytest.fixture
+def toy_spec(tmp_path, toy_model):
+    """A spec on the toy model, whose questions all have the answer "yes"."""
+    for name, count in (("train", 16), ("test", 12)):
+        rows = [
+            {"id": f"{name}{i}", "question": "no " * i + "maybe", "answer": "yes", "context": [["T", ["yes"]]]}
+            for i in range(count)
+        ]
+        write_jsonl(tmp_path / f"{name}.jsonl", rows)
+    (tmp_path / "student.jinja").write_text("{{ question }}")
+    (tmp_path / "toy.yaml").write_text(f"""\
+runtime: local
+students: {{toy: {{model: {toy_model}, dtype: float32}}}}
+teacher: {{model: {toy_model}, dtype: float32, max_tokens: 48}}
+datasets: {{train: {{path: train.jsonl}}, test: {{path: test.jsonl}}}}
+train: train
+evaluate: [test]
+methods: [base, mbt-s-sft]
+prompts: {{student: student.jinja}}
+decoding: {{max_tokens: 24}}
+drafts: {{max_tokens: 24}}
+sft: {{batch_size: 4, epochs: 10, learning_rate: 1e-2}}
+grpo: {{steps: 2, batch_size: 4, update_size: 2, group_size: 8, max_tokens: 12, micro_batch_size: 8}}
+""")
+    return tmp_path / "toy.yaml"

@@ -1,0 +1,118 @@
+"""What tests share: where things are, and ways to run a spec."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from mbt_runner.capacity import Capacity
+from mbt_runner.cli.apply import upload
+from mbt_runner.compiler import compile_spec
+from mbt_runner.lab import Lab
+from mbt_runner.pins import Pin
+from mbt_runner.schedule import simulate
+from mbt_runner.sources import Sources, size_from_name
+from mbt_runner.spec.load import load_spec
+from mbt_stages.attempt import Attempt
+from mbt_stages.stages import STAGES
+from mbt_stages.store import Store
+from mbt_stages.worker import Worker
+
+ROOT = Path(__file__).parent.parent
+SPECS = ROOT / "specs"
+MBT_RUN = str(Path(sys.executable).with_name("mbt-run"))
+NO_GPU = Capacity(gpus=0, per_node=0, memory_gib=0)
+EIGHT_GPUS = Capacity(gpus=8, per_node=8, memory_gib=80)
+
+
+def lacking(resource, reason):
+    """Skips the test, unless MBT_TEST_REQUIRE lists the resource."""
+    if resource in os.environ.get("MBT_TEST_REQUIRE", "").split(","):
+        pytest.fail(f"MBT_TEST_REQUIRE has {resource}, but: {reason}")
+    pytest.skip(reason)
+
+
+def read_jsonl(path):
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def mbt_run(*arguments, **options):
+    return subprocess.run([MBT_RUN, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+
+
+def eventually(check, seconds=120, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(pause)
+    return result
+
+
+def fixed_pin(kind, repo, revision):
+    return Pin(commit=f"commit-of-{revision}", size=size_from_name(repo))
+
+
+def compiled(spec, *settings, capacity=EIGHT_GPUS):
+    """The experiment of a spec, with no hub."""
+    loaded = load_spec(spec, settings)
+    return compile_spec(loaded, loaded.cells, Sources(fixed_pin), capacity)
+
+
+class Bench:
+    """Applies a spec to a store, and runs its real stages in the test's own process."""
+
+    def __init__(self, folder, spec, *settings):
+        self.store = Store(folder)
+        self.lab = Lab(self.store, lambda: NO_GPU)
+        loaded = load_spec(spec, settings)
+        sources = Sources(lambda *wanted: self.lab.pin(*wanted, update=False, keep=True))
+        self.experiment = compile_spec(loaded, loaded.cells, sources, NO_GPU)
+        upload(self.lab, sources.files)
+        self.lab.apply(self.experiment)
+
+    def step(self, ending):
+        return next(step for step in self.experiment.steps.values() if step.name.endswith(ending))
+
+    def run(self, *keys):
+        """Runs these steps and all they need, or every step."""
+        wanted = set(keys or self.experiment.steps)
+        for step in reversed(self.experiment.wanted_steps()):
+            wanted.update(step.needs if step.key in wanted else ())
+        steps = [step for step in self.experiment.wanted_steps() if step.key in wanted]
+        for job in simulate([steps], self.store.finished(), 1, "test"):
+            self.store.add_job(job)
+            if not Worker(self.store, job).run():
+                break
+        return self
+
+    def failures(self):
+        return [failure.message for attempts in self.store.failures().values() for failure in attempts.values()]
+
+    def rows(self, ending):
+        assert not self.failures()
+        return list(self.store.rows(self.step(ending).key))
+
+    def attempt(self, ending, name="1", engine=None):
+        """A step's settings, and a new attempt at it with its inputs ready."""
+        step = self.step(ending)
+        self.run(*step.needs)
+        assert not self.failures()
+        attempt = Attempt(self.store, "test", step, self.store.attempts(step.key) / name, lambda: engine)
+        attempt.output.mkdir(parents=True)
+        return STAGES[step.stage].settings.model_validate(step.settings), attempt
+
+
+def weights_of(folder):
+    from safetensors.torch import load_file
+
+    return load_file(folder / "model.safetensors")

@@ -1,0 +1,169 @@
+"""The chart and real Jobs, on the cluster that MBT_TEST_KUBECONFIG names. A user's current context is never used.
+
+MBT_TEST_IMAGE is an image with mbt-runner[local], in which this machine's Hugging Face cache is at the same path.
+"""
+
+import csv
+import json
+import os
+import socket
+import subprocess
+import uuid
+from contextlib import contextmanager, suppress
+
+import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
+from mlflow import MlflowClient, MlflowException
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from models import STUDENT
+from support import MBT_RUN, ROOT, SPECS, eventually, lacking, mbt_run
+
+
+class Namespace:
+    def __init__(self):
+        self.name = f"mbt-test-{uuid.uuid4().hex[:8]}"
+        self.env = {**os.environ, "KUBECONFIG": os.environ["MBT_TEST_KUBECONFIG"]}
+
+    def call(self, *command, **options):
+        result = subprocess.run(
+            [*command, "-n", self.name], env=self.env, capture_output=True, text=True, check=False, **options
+        )
+        assert result.returncode == 0, result.stderr
+        return result
+
+    def mbt_run(self, *arguments):
+        return mbt_run(*arguments, "-n", self.name, env=self.env)
+
+    @contextmanager
+    def background(self, *arguments):
+        with subprocess.Popen([MBT_RUN, *map(str, arguments), "-n", self.name], env=self.env) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def install(self, *settings):
+        image = os.environ["MBT_TEST_IMAGE"]
+        values = [f"site.image={image}", f"controller.image={image}", "site.gpu.budget=4"]
+        values += [f"site.env.HF_HUB_CACHE={HF_HUB_CACHE}", "site.env.HF_HUB_OFFLINE=1", "site.env.OMP_NUM_THREADS=1"]
+        chart = ["mbt", ROOT / "charts/mbt", "--set", ",".join([*values, *settings])]
+        self.call("helm", "upgrade", "--install", *chart, "--wait", "--timeout", "4m")
+
+    def status(self, name):
+        return next(
+            iter(json.loads(self.mbt_run("status", name, "--json").stdout or "[]")), {"state": None, "steps": []}
+        )
+
+    def jobs(self):
+        return json.loads(self.call("kubectl", "get", "jobs", "-o", "json").stdout)["items"]
+
+
+@contextmanager
+def restricted_namespace():
+    if not (os.environ.get("MBT_TEST_KUBECONFIG") and os.environ.get("MBT_TEST_IMAGE")):
+        lacking("cluster", "needs a test cluster: set MBT_TEST_KUBECONFIG and MBT_TEST_IMAGE")
+    space = Namespace()
+    space.call("kubectl", "create", "namespace", space.name)
+    try:
+        levels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
+        space.call("kubectl", "label", "namespace", space.name, *levels)
+        yield space
+    finally:
+        space.call("kubectl", "delete", "namespace", space.name, "--wait=false")
+
+
+@pytest.fixture
+def empty():
+    with restricted_namespace() as space:
+        yield space
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with restricted_namespace() as space:
+        space.install()
+        yield space
+
+
+def test_the_api_server_accepts_every_job_of_table1_under_restricted(empty):
+    manifests = mbt_run("render", SPECS / "table1.yaml").stdout
+    create = ["kubectl", "create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-"]
+    assert empty.call(*create, input=manifests).stdout.count("created") == manifests.count("kind: Job") > 30
+    with pytest.raises(AssertionError, match="would violate PodSecurity"):
+        empty.call(*create, input=manifests.replace("runAsNonRoot: true", "runAsNonRoot: false"))
+
+
+def test_no_installed_chart(empty):
+    result = empty.mbt_run("apply", SPECS / "table1.yaml")
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert f"not installed in namespace '{empty.name}'. Run `helm install" in result.stderr
+
+
+def test_a_spec_over_real_rows_runs_as_jobs_outlives_the_cli_and_ends_in_mlflow(shared, small_model, lab, tmp_path):
+    (tmp_path / "short.jinja").write_text("{{ documents | truncate(300) }}\n{{ question }} Use <answer> tags.")
+    (tmp_path / "teach.jinja").write_text("{{ question }} The answer is {{ answer }}. Say so in one short sentence.")
+    (tmp_path / "real.yaml").write_text(f"""\
+students: {{135m: {STUDENT}}}
+teacher: {{model: {STUDENT}, temperature: 0, max_tokens: 40}}
+judge: {STUDENT}
+datasets:
+  train: {{path: {shared}/data/hotpotqa/train.json, limit: 8}}
+  hotpotqa: {{path: {shared}/data/hotpotqa/dev_distractor.json, limit: 3}}
+  musique: {{path: {shared}/data/musique/ans_dev.jsonl, limit: 3}}
+train: train
+evaluate: [hotpotqa, musique]
+methods: [base, mbt-s]
+metrics: [em, f1, llm, len]
+prompts: {{student: short.jinja, synthesize: teach.jinja}}
+decoding: {{max_tokens: 48}}
+sft: {{batch_size: 2, epochs: 2, learning_rate: 5e-4}}
+grpo: {{steps: 1, batch_size: 1, group_size: 2, max_tokens: 16}}
+""")
+    with lab.background("apply", tmp_path / "real.yaml"):
+        job = eventually(
+            lambda: next((job for job in lab.jobs() if "mbt-runner/model" in job["metadata"]["annotations"]), None)
+        )
+    assert job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+    assert lab.status("real")["state"] == "running"
+    lab.call("kubectl", "delete", "pod", "-l", "app.kubernetes.io/component=controller")
+
+    def ended():
+        status = lab.status("real")
+        return status if status["state"] in ("finished", "failed") and status["in_mlflow"] else None
+
+    assert eventually(ended, 700, pause=5)["state"] == "finished", lab.mbt_run("logs", "real").stdout
+    eventually(lambda: not lab.jobs(), pause=1)
+    assert "==> 135m/mbt-s/sft" in lab.mbt_run("logs", "real", "sft").stdout
+    again = lab.mbt_run("apply", tmp_path / "real.yaml")
+    assert (again.returncode, "0 to run" in again.stderr, "musique" in again.stdout) == (0, True, True)
+
+    table = list(csv.DictReader(lab.mbt_run("report", "real", "--format", "csv").stdout.splitlines()))
+    assert len(table) == 2 * 2 * 5
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with lab.background("ui", "--port", port):
+        client = MlflowClient(f"http://127.0.0.1:{port}")
+
+        def experiment():
+            with suppress(MlflowException):
+                return client.get_experiment_by_name("real")
+
+        runs = {run.data.params["method"]: run for run in client.search_runs([eventually(experiment).experiment_id])}
+        for row in table:
+            logged = runs[row["method"]].data.metrics[f"{row['dataset']}/{row['metric']}"]
+            assert logged == pytest.approx(float(row["value"]), abs=1e-3)
+        assert len(client.get_metric_history(runs["mbt-s"].data.tags["step.135m/mbt-s/sft"], "loss")) >= 2
+        folder = client.download_artifacts(runs["mbt-s"].info.run_id, "model", str(tmp_path))
+    tuned, base = (AutoModelForCausalLM.from_pretrained(path) for path in (folder, small_model))
+    assert not tuned.lm_head.weight.equal(base.lm_head.weight)
+    assert AutoTokenizer.from_pretrained(folder).chat_template
+
+
+def test_a_job_that_cannot_start_is_explained_and_can_be_cancelled(lab, toy_spec):
+    lab.install("site.image=localhost/absent:1")
+    assert lab.mbt_run("apply", toy_spec, "--runtime", "kubernetes", "--detach").returncode == 0
+    eventually(lambda: any("image cannot be pulled" in step["detail"] for step in lab.status("toy")["steps"]), pause=1)
+    assert lab.mbt_run("cancel", "toy").returncode == 0
+    eventually(lambda: not lab.jobs(), pause=1)
+    assert lab.status("toy")["state"] == "cancelled"

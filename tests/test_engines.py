@@ -1,0 +1,141 @@
+"""The conformance suite: every engine passes the same tests, on a real model."""
+
+import json
+import os
+import shlex
+from collections import Counter
+
+import pytest
+import torch
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+
+from mbt_stages.engines import open_engine
+from mbt_stages.engines.interface import PROMPT_TOO_LONG, Request, Sampling
+from mbt_stages.engines.transformers import TransformersEngine, sample
+from mbt_stages.model import EngineOptions, Model, Weights
+from mbt_stages.stages.judge import VERDICT_SCHEMA, VERDICTS
+
+CONTEXT = 160
+GREEDY = Sampling(temperature=0.0, max_tokens=24)
+CAPITAL, STORY = "What is the capital of France?", "Write a long story about a dragon."
+# The model does not reason, so its template is given two more ways to start a reply.
+OPENINGS = """{% if messages[-1].content.endswith('[think]') %}<think>
+{% elif messages[-1].content.endswith('[echo]') %}a</think>b
+a</think>b
+a</think>b
+a</think>b
+{% endif %}"""
+
+
+@pytest.fixture(scope="module")
+def folder(small_model, tmp_path_factory):
+    made = tmp_path_factory.mktemp("model")
+    for name in ("config.json", "model.safetensors"):
+        (made / name).symlink_to(small_model / name)
+    # A model's own sampling defaults must not leak into what a spec asks for.
+    (made / "generation_config.json").write_text('{"eos_token_id": 2, "repetition_penalty": 9.0, "max_new_tokens": 3}')
+    tokenizer = AutoTokenizer.from_pretrained(small_model)
+    tokenizer.chat_template += OPENINGS
+    tokenizer.save_pretrained(made)
+    return made
+
+
+@pytest.fixture(scope="module", params=["transformers", "vllm"])
+def engine(request, folder, tmp_path_factory):
+    options = EngineOptions(enforce_eager=True)
+    model = Model(weights=Weights(name="small", size=1), engine=request.param, context=CONTEXT, engine_options=options)
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "vllm" and (wrapper := request.getfixturevalue("in_vllm")):
+            command = tmp_path_factory.mktemp("bin") / "vllm"
+            command.write_text(f'#!/bin/sh\nexec {shlex.join(wrapper)} vllm "$@"\n')
+            command.chmod(0o755)
+            patch.setenv("PATH", str(command.parent), prepend=os.pathsep)
+        with open_engine(folder, model) as opened:
+            yield opened
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def ask(engine, texts, sampling=GREEDY, seeds=None):
+    requests = [Request(str(i), user(text), seeds[i] if seeds else 0) for i, text in enumerate(texts)]
+    completions = list(engine.complete(iter(requests), sampling))
+    assert sorted(completion.id for completion in completions) == sorted(request.id for request in requests)
+    return sorted(completions, key=lambda completion: int(completion.id))
+
+
+def test_text_finish_reasons_and_token_counts(engine, folder):
+    short, long = ask(engine, [CAPITAL, STORY])
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    assert (short.reasoning, short.final, short.cut_off) == ("", "The capital of France is Paris.", False)
+    assert short.tokens == len(tokenizer.encode(short.final)) + 1
+    assert short.prompt_tokens == len(
+        tokenizer.apply_chat_template(user(CAPITAL), add_generation_prompt=True).input_ids
+    )
+    assert (long.cut_off, long.tokens, long.error) == (True, 24, None)
+
+
+def test_a_seed_decides_the_sample(engine):
+    sampling = Sampling(temperature=1.0, top_p=1.0, top_k=0, max_tokens=12)
+    first, again, other = (ask(engine, [STORY], sampling, [seed])[0].final for seed in (2**59, 2**59, 2**59 + 1))
+    assert first == again != other
+
+
+def test_top_k_and_top_p_narrow_the_choice(engine):
+    [greedy] = ask(engine, [CAPITAL])
+    for narrow in (Sampling(temperature=2.0, top_k=1, top_p=1.0), Sampling(temperature=2.0, top_k=0, top_p=1e-6)):
+        assert ask(engine, [CAPITAL], narrow)[0].final == greedy.final
+
+
+def test_constrained_output_fits_its_schema(engine):
+    sampling = Sampling(temperature=1.0, max_tokens=32, json_schema=VERDICT_SCHEMA)
+    for completion in ask(engine, [STORY, CAPITAL, "Hello [think]"], sampling):
+        assert json.loads(completion.final) in [{"verdict": verdict} for verdict in VERDICTS]
+        assert not completion.cut_off
+
+
+def test_reasoning_is_kept_apart_from_the_final_message(engine):
+    unclosed, closed = ask(engine, [f"{STORY} [think]", "Repeat. [echo]"], Sampling(temperature=0.0, max_tokens=5))
+    assert unclosed.reasoning
+    assert not unclosed.final
+    assert (closed.reasoning, closed.final) == ("a", "b")
+
+
+@pytest.mark.parametrize("max_tokens", [CONTEXT - 10, 32768])
+def test_an_output_stops_where_the_context_ends(engine, max_tokens):
+    [completion] = ask(engine, ["word " * 112 + STORY], Sampling(temperature=0.0, max_tokens=max_tokens))
+    assert (completion.cut_off, completion.prompt_tokens + completion.tokens) == (True, CONTEXT)
+
+
+def test_a_prompt_that_is_too_long_fails_alone(engine):
+    fine, long, huge = ask(engine, [CAPITAL, "word " * CONTEXT, "word " * 100 * CONTEXT])
+    assert (fine.error, long.error, huge.error) == (None, PROMPT_TOO_LONG, PROMPT_TOO_LONG)
+
+
+def test_more_requests_than_fit_one_batch(engine):
+    assert {completion.tokens for completion in ask(engine, [STORY] * 40, Sampling(max_tokens=1))} == {1}
+
+
+def test_the_batched_loop_equals_transformers_generate_one_at_a_time(small_model):
+    engine = TransformersEngine(small_model, Model(weights=Weights(name="small", size=1), dtype="float32"))
+    model = AutoModelForCausalLM.from_pretrained(small_model, dtype=torch.float32)
+    tokenizer, texts = AutoTokenizer.from_pretrained(small_model), [CAPITAL, "word " * 30 + STORY, "Count to ten."]
+    for text, completion in zip(texts, ask(engine, texts), strict=True):
+        prompt = tokenizer.apply_chat_template(user(text), add_generation_prompt=True, return_tensors="pt")
+        tokens = model.generate(**prompt, max_new_tokens=24, do_sample=False)[0, prompt.input_ids.shape[1] :]
+        assert completion.final == tokenizer.decode(tokens, skip_special_tokens=True).strip()
+
+
+def test_the_sampler_draws_from_the_stated_distribution():
+    logits = expected = torch.randn(1, 50, generator=torch.Generator().manual_seed(0))
+    for warp in (TemperatureLogitsWarper(0.6), TopKLogitsWarper(20), TopPLogitsWarper(0.95)):
+        expected = warp(None, expected)
+    counts = Counter(sample(logits.expand(10_000, -1), torch.arange(10_000) / 10_000, Sampling()).tolist())
+    assert [counts[token] / 10_000 for token in range(50)] == pytest.approx(expected.softmax(-1)[0].tolist(), abs=2e-4)

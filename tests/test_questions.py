@@ -1,0 +1,104 @@
+import json
+import re
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mbt_stages.errors import UserError
+from mbt_stages.prompts import Conversation, Turn, built_in
+from mbt_stages.questions import read_rows, to_questions
+from mbt_stages.stages.load import sample
+
+ROW = {"_id": "a", "question": "Who?", "answer": "Ann", "context": [["T", ["One.", " Two\nlines."]], ["U", ["Three."]]]}
+
+
+def load(path):
+    return list(to_questions(read_rows(path, path.suffix, path.name), path.name))
+
+
+@pytest.mark.parametrize(
+    ("file", "rows"),
+    [
+        ("hotpotqa/dev_distractor.json", 490),
+        ("hotpotqa/train.json", 399),
+        ("hotpotqa/dev_hub_layout.json", 10),
+        ("musique/ans_dev.jsonl", 291),
+        ("musique/ans_train.jsonl", 100),
+        ("2wiki/dev.json", 164),
+        ("2wiki/train.json", 500),
+    ],
+)
+def test_real_files_load_whole(shared, file, rows):
+    questions = load(shared / "data" / file)
+    assert len(questions) == rows
+    assert all(len(question["passages"]) >= 2 and question["passages"][0]["text"] for question in questions)
+    assert any(question["aliases"] for question in questions) == file.startswith("musique")
+
+
+@pytest.mark.parametrize("file", ["hotpotqa/dev_distractor.json", "2wiki/dev.json"])
+def test_the_hub_layout_in_parquet_gives_the_same_questions(shared, tmp_path, file):
+    rows = [
+        {
+            "id": str(row["_id"]),
+            "question": row["question"],
+            "answer": row["answer"],
+            "context": {"title": [t for t, _ in row["context"]], "sentences": [s for _, s in row["context"]]},
+        }
+        for row in json.loads((shared / "data" / file).read_text())
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "hub.parquet")
+    assert load(tmp_path / "hub.parquet") == load(shared / "data" / file)
+
+
+def test_the_student_sees_one_passage_a_line_and_users_text_stays_text():
+    [question] = to_questions([{**ROW, "question": "{{ 7 * 7 }} & <b>?"}], "rows")
+    [message] = Conversation.of(Turn(role="user", template=built_in("student"))).messages(question)
+    assert message["content"].endswith(
+        "\n\nDocument [0] (Title: T) One. Two lines.\nDocument [1] (Title: U) Three.\n\nQuestion: {{ 7 * 7 }} & <b>?"
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [('"1999-01-02"', "1999-01-02"), ("1.50", "1.50"), ("0", "0"), ('"007"', "007"), ('"NA"', "NA")],
+)
+def test_an_answer_keeps_its_spelling(tmp_path, written, read):
+    (tmp_path / "rows.json").write_text(json.dumps(ROW).replace('"Ann"', written))
+    assert load(tmp_path / "rows.json")[0]["answer"] == read
+
+
+@given(st.lists(st.text(min_size=1).map(str.strip).filter(bool), min_size=1, max_size=4), st.booleans(), st.booleans())
+def test_arrays_and_lines_as_people_save_them_give_the_same_rows(tmp_path_factory, answers, as_array, windows):
+    rows = [{**ROW, "_id": index, "answer": answer} for index, answer in enumerate(answers)]
+    lines = "\n\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+    path = tmp_path_factory.mktemp("rows") / "rows.json"
+    text = json.dumps(rows, indent=2) if as_array else lines
+    path.write_text(text, "utf-8-sig" if windows else "utf-8", newline="\r\n" if windows else "\n")
+    assert [question["answer"] for question in load(path)] == answers
+
+
+@pytest.mark.parametrize(
+    ("second_line", "message"),
+    [
+        (json.dumps(ROW), "rows.jsonl, row 2: its id 'a' is also that of row 1"),
+        (json.dumps({**ROW, "_id": "b", "answer": None}), "row 2: it has no `answer`"),
+        (json.dumps({**ROW, "_id": "b", "answer": " "}), "row 2: its `answer` is empty"),
+        (json.dumps({**ROW, "_id": "b", "answer": ["x"]}), "row 2: `answer` must be text"),
+        (json.dumps({**ROW, "_id": "b", "context": "text"}), "row 2: its passages are in no known layout"),
+        (json.dumps({**ROW, "_id": "b", "context": ["ab"]}), "row 2: its passages are in no known layout"),
+        (json.dumps(ROW)[:30], "rows.jsonl, line 2: not valid JSON"),
+        ('"text"', "row 2: expected an object"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, second_line, message):
+    (tmp_path / "rows.jsonl").write_text(f"{json.dumps(ROW)}\n{second_line}")
+    with pytest.raises(UserError, match=re.escape(message)):
+        load(tmp_path / "rows.jsonl")
+
+
+def test_a_sample_is_seeded_nested_and_blind_to_order():
+    rows = [{"id": str(index)} for index in range(100)]
+    assert sample(rows, 10, 0) == sample(reversed(rows), 20, 0)[:10] != sample(rows, 10, 1)

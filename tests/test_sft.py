@@ -1,0 +1,131 @@
+import shutil
+
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from mbt_stages.chat import Chat
+from mbt_stages.engines.interface import Completion, Request, Sampling
+from mbt_stages.engines.transformers import TransformersEngine
+from mbt_stages.model import Model, Weights
+from mbt_stages.stages import generate
+from mbt_stages.store import CHECKPOINT
+from mbt_stages.training import sft
+from mbt_stages.training.launch import launch
+from mbt_stages.training.session import Session
+from models import save_random_model
+from support import Bench, weights_of, write_jsonl
+
+TRACE = "We read both documents.\n\nSo we conclude it is Paris."
+QWEN_OPENING = "{{- '<|im_start|>assistant\\n' }}"
+
+
+@pytest.fixture(params=["qwen3", "opens think", "closes think", "no think token"])
+def family(request, tmp_path):
+    """A random model under a real tokenizer, the end of its prompt, and what SFT should teach it to write."""
+    tail = f"{TRACE}\n</think>\n\n<answer>Paris</answer><|im_end|>"
+    if request.param == "no think token":
+        tokenizer = AutoTokenizer.from_pretrained(request.getfixturevalue("small_model"))
+        assert len(tokenizer.encode("<think>")) > 1
+        return save_random_model(tmp_path / "model", tokenizer), "assistant\n", f"<think>\n{tail}"
+    tokenizer = AutoTokenizer.from_pretrained(request.getfixturevalue("shared") / "data/qwen3/tokenizer")
+    added, target = {
+        "qwen3": ("", f"<think>\n{tail}"),
+        "opens think": ("<think>\n", tail),
+        "closes think": ("<think>\n\n</think>\n\n", f"{TRACE}\n\n<answer>Paris</answer><|im_end|>"),
+    }[request.param]
+    assert tokenizer.chat_template.count(QWEN_OPENING) == 1
+    tokenizer.chat_template = tokenizer.chat_template.replace(QWEN_OPENING, f"{QWEN_OPENING}{{{{- {added!r} }}}}")
+    return save_random_model(tmp_path / "model", tokenizer, "qwen3"), f"assistant\n{added}", target
+
+
+class Teacher:
+    def complete(self, requests, sampling):
+        return (Completion(request.id, reasoning="hidden musing", final=TRACE, tokens=9) for request in requests)
+
+
+def test_sft_trains_on_exactly_the_target_after_exactly_the_prompt_that_evaluation_sends(
+    family, toy_spec, tmp_path, monkeypatch
+):
+    folder, prompt_end, target = family
+    write_jsonl(
+        tmp_path / "train.jsonl", [{"id": 1, "question": "Where?", "answer": "Paris", "context": [["T", ["s"]]]}]
+    )
+    changes = [f"students.toy.model={folder}", "prompts.student=null", "evaluate=[train]", "decoding.max_tokens=1"]
+    changes += ["sft={batch_size: 1, epochs: 1}"]
+    bench = Bench(tmp_path / "store", toy_spec, *changes)
+    monkeypatch.setattr("mbt_stages.worker.Worker._start_engine", lambda *_: Teacher())
+    settings, attempt = bench.attempt("/sft")
+    trainer, _ = sft.build_trainer(settings, Session(attempt, settings.options, 0))
+    [batch] = trainer.get_train_dataloader()
+    tokens, labels = batch["input_ids"][0].tolist(), batch["labels"][0].tolist()
+
+    engine, sent = TransformersEngine(folder, attempt.model), []
+    engine._model.register_forward_pre_hook(lambda _, inputs: sent.append(inputs[0][0].tolist()))
+    generate.run(*bench.attempt("base/train/answer", engine=engine))
+
+    tokenizer, start = AutoTokenizer.from_pretrained(folder), len(sent[0])
+    assert tokens[:start] == sent[0]
+    assert tokenizer.decode(sent[0]).endswith(
+        f"Document [0] (Title: T) s\n\nQuestion: Where?<|im_end|>\n<|im_start|>{prompt_end}"
+    )
+    assert labels == [-100] * start + tokens[start:]
+    assert tokens[start:] == tokenizer.encode(target, add_special_tokens=False)
+
+
+def test_the_end_of_turn_is_the_templates_and_generation_stops_at_it(shared, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(shared / "data/qwen3/tokenizer", eos_token="<|endoftext|>")
+    model = Model(weights=Weights(name="m", size=1))
+    folder = save_random_model(tmp_path, tokenizer, "qwen3")
+    assert tokenizer.decode(Chat(folder, model).target("r", "a")[-1]) == "<|im_end|>"
+    engine = TransformersEngine(folder, model)
+    turn_end = torch.tensor([tokenizer.convert_tokens_to_ids("<|im_end|>")])
+    engine._model.lm_head.register_forward_hook(lambda _, inputs, logits: logits.index_fill(-1, turn_end, 99))
+    [completion] = engine.complete([Request("1", [{"role": "user", "content": "?"}], 0)], Sampling(max_tokens=5))
+    assert (completion.tokens, completion.cut_off) == (1, False)
+
+
+def trained(folder, spec, *changes, processes=1):
+    settings, attempt = Bench(folder, spec, "sft.epochs=2", *changes).attempt("/sft")
+    summary = launch(sft.train, settings, attempt, processes)
+    return weights_of(attempt.output / CHECKPOINT), summary
+
+
+def test_the_papers_settings_reach_the_trainer(toy_spec, tmp_path):
+    settings, attempt = Bench(tmp_path / "store", toy_spec, "sft=null", "sft={}").attempt("/sft")
+    args = sft.build_trainer(settings, Session(attempt, settings.options, 0))[0].args
+    assert args.per_device_train_batch_size * args.gradient_accumulation_steps == 128
+    assert (args.learning_rate, args.num_train_epochs, args.max_grad_norm, args.weight_decay) == (1e-4, 1, 0.3, 0)
+    assert (args.lr_scheduler_type, args.get_warmup_steps(700), args.max_length) == ("cosine", 70, None)
+
+
+def test_a_long_row_is_dropped_and_counted(toy_spec, tmp_path):
+    _, whole = trained(tmp_path / "a", toy_spec)
+    _, limited = trained(tmp_path / "b", toy_spec, "sft.max_length=20")
+    assert 0 < limited.rows < whole.rows
+    assert limited.dropped == {"too long": whole.rows - limited.rows}
+
+
+@pytest.mark.parametrize(("changes", "processes"), [(["sft.micro_batch_size=1"], 1), ([], 2)])
+def test_the_layout_on_hardware_does_not_change_the_result(toy_spec, tmp_path, changes, processes):
+    expected, summary = trained(tmp_path / "a", toy_spec, "sft.micro_batch_size=4")
+    assert summary.rows % 2, "an odd number of rows leaves one process short in the last batch"
+    weights, _ = trained(tmp_path / "b", toy_spec, *changes, processes=processes)
+    torch.testing.assert_close(weights, expected, atol=2e-4, rtol=0)
+
+
+def test_training_resumes_from_the_last_whole_checkpoint(toy_spec, tmp_path, monkeypatch, capsys):
+    expected, _ = trained(tmp_path / "a", toy_spec)
+    bench = Bench(tmp_path / "b", toy_spec, "sft.epochs=2", "sft.checkpoint_minutes=0")
+    settings, first = bench.attempt("/sft")
+    monkeypatch.setattr(first, "progress", lambda done, total: 1 / (done - 3))
+    with pytest.raises(ZeroDivisionError):
+        sft.train(settings, first)
+    torn = shutil.copytree(first.folder / "checkpoint-2", first.folder / "checkpoint-3")
+    (torn / "complete").unlink()
+    (torn / "optimizer.pt").write_bytes(b"")
+
+    _, second = bench.attempt("/sft", "2")
+    sft.train(settings, second)
+    assert "Resuming from checkpoint-2" in capsys.readouterr().out
+    torch.testing.assert_close(weights_of(second.output / CHECKPOINT), expected, atol=1e-6, rtol=0)
