@@ -58,7 +58,7 @@ def make_server(lab: Lab, port: int = PORT) -> ThreadingHTTPServer:
                     raise UserError(f"The controller has no method '{method}'.")
                 arguments, result = _types(method)
                 return HTTPStatus.OK, result.dump_json(
-                    getattr(lab, method)(**dict(arguments.model_validate_json(request)))
+                    getattr(lab, method)(**vars(arguments.model_validate_json(request)))
                 )
             except (UserError, ValidationError) as error:
                 return HTTPStatus.BAD_REQUEST, json.dumps(str(error)).encode()

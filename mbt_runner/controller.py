@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from mbt_k8s.connection import Cluster
@@ -47,6 +48,8 @@ def main() -> None:
             changed.clear()
             try:
                 runner.tick(records.active(records.names()))
-            except Exception:  # the API server or the volume may be back in a moment
+            except Exception as error:  # the API server or the volume may be back in a moment
                 log.exception("This round failed, and will be tried again")
+                with suppress(OSError):
+                    runner.report_fault(f"The controller cannot go on, and keeps trying: {error}")
             changed.wait(_POLL_SECONDS)

@@ -30,6 +30,8 @@ class Live(BaseModel):
     experiments: list[str]
     jobs: dict[str, str]
     """What keeps each Job from starting, if anything does."""
+    fault: str = ""
+    """Why the runner's last round failed."""
 
 
 class _Outcome(BaseModel):
@@ -81,6 +83,10 @@ class Runner:
         self._report(Live(time=time.time(), experiments=[experiment.name for experiment in experiments], jobs=live))
         return bool(live)
 
+    def report_fault(self, fault: str) -> None:
+        """Tells those who wait why nothing moves."""
+        self._report(self._live.model_copy(update={"time": time.time(), "fault": fault}))
+
     def stop(self) -> None:
         """Ends every Job, for a runtime whose Jobs cannot outlive this process."""
         self.tick([])
@@ -120,7 +126,7 @@ class Runner:
         return (self._store.job_folder(name) / "outcome.json").exists()
 
     def _report(self, live: Live) -> None:
-        changed = (live.experiments, live.jobs) != (self._live.experiments, self._live.jobs)
+        changed = live.model_copy(update={"time": self._live.time}) != self._live
         if changed or live.time - self._live.time > _HEARTBEAT_SECONDS:
             write_record(self._store.root / "live.json", live)
             self._live = live

@@ -33,6 +33,8 @@ class Status(BaseModel):
     """`stopped` has work left and nothing running it, as after Ctrl-C on a local run."""
     in_mlflow: bool
     """MLflow has every finished step and cell."""
+    fault: str
+    """What is wrong with the controller, if anything is."""
     steps: list[StepStatus]
 
 
@@ -79,7 +81,9 @@ def status_of(store: Store, experiment: Experiment, cancelled: bool) -> Status:
         if state == "running" and isinstance(progress := in_jobs[step.key], Progress):
             rows[-1].done, rows[-1].total = progress.done, progress.total
     states = {row.state for row in rows}
-    status = Status(name=experiment.name, state="finished", in_mlflow=not unsent(store, experiment), steps=rows)
+    status = Status(
+        name=experiment.name, state="finished", in_mlflow=not unsent(store, experiment), fault=live.fault, steps=rows
+    )
     if states & {"running", "waiting"}:
         status.state = "cancelled" if cancelled else "running" if attended else "stopped"
     elif "failed" in states:

@@ -1,11 +1,11 @@
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from models import STUDENT, download, save_toy_model
+from mbt_stages.weights import download
+from models import STUDENT, save_toy_model
 from support import ROOT, lacking, write_jsonl
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -32,7 +32,7 @@ def shared():
 
 def downloaded(name):
     try:
-        return Path(download(name))
+        return download(name)
     except OSError as error:
         lacking("data", f"needs the model {name}: {error}")
 

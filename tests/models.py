@@ -1,18 +1,12 @@
 """The models that tests use. Run this file to download the public ones, for a later run with no network."""
 
-from mbt_stages.weights import MODEL_FILES
+from mbt_stages.weights import download
 
 STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 JUDGE = "ibm-granite/granite-4.0-350m"
 
 TOY_WORDS = ["<unk>", "<end>", "<answer>", "</answer>", "yes", "no", "maybe"]
 TOY_TEMPLATE = "{% for m in messages %}{{ m.content }} <end> {% endfor %}{% if add_generation_prompt %}maybe{% endif %}"
-
-
-def download(name):
-    from huggingface_hub import snapshot_download
-
-    return snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns="*/*")
 
 
 def save_random_model(folder, tokenizer, kind="llama", **config):

@@ -132,7 +132,7 @@ grpo: {{steps: 1, batch_size: 1, group_size: 2, max_tokens: 16}}
         status = lab.status("real")
         return status if status["state"] in ("finished", "failed") and status["in_mlflow"] else None
 
-    assert eventually(ended, 700, pause=5)["state"] == "finished", lab.mbt_run("logs", "real").stdout
+    assert eventually(ended, 700, pause=5)["state"] == "finished", lab.mbt_run("status", "real").stdout
     eventually(lambda: not lab.jobs(), pause=1)
     assert "==> 135m/mbt-s/sft" in lab.mbt_run("logs", "real", "sft").stdout
     again = lab.mbt_run("apply", tmp_path / "real.yaml")
@@ -158,6 +158,23 @@ grpo: {{steps: 1, batch_size: 1, group_size: 2, max_tokens: 16}}
     tuned, base = (AutoModelForCausalLM.from_pretrained(path) for path in (folder, small_model))
     assert not tuned.lm_head.weight.equal(base.lm_head.weight)
     assert AutoTokenizer.from_pretrained(folder).chat_template
+
+
+def test_a_user_needs_only_to_list_pods_and_forward_ports(lab, tmp_path):
+    lab.call("kubectl", "create", "serviceaccount", "user")
+    config = json.loads(lab.call("kubectl", "config", "view", "--raw", "--minify", "-o", "json").stdout)
+    config["users"][0]["user"] = {"token": lab.call("kubectl", "create", "token", "user").stdout.strip()}
+    config["contexts"][0]["context"]["namespace"] = lab.name
+    (tmp_path / "config").write_text(json.dumps(config))
+
+    def status():
+        return mbt_run("status", cwd=tmp_path, env={**os.environ, "KUBECONFIG": str(tmp_path / "config")})
+
+    for name, verbs, resource in [("see", "list", "pods"), ("reach", "get,create", "pods/portforward")]:
+        assert "Ask the cluster's admin for access" in status().stderr
+        lab.call("kubectl", "create", "role", name, f"--verb={verbs}", f"--resource={resource}")
+        lab.call("kubectl", "create", "rolebinding", name, f"--role={name}", f"--serviceaccount={lab.name}:user")
+    assert status().returncode == 0
 
 
 def test_a_job_that_cannot_start_is_explained_and_can_be_cancelled(lab, toy_spec):

@@ -31,7 +31,7 @@ def test_render_works_offline_and_follows_the_site(tmp_path):
         assert "mbt-runner/placeholder" in annotations
         assert container["image"] == "lab/gpu:1"
         limits[annotations["mbt-runner/steps"].split(",")[0]] = container["resources"].get("limits")
-    assert (limits["4b/draft"], limits["4b/mbt-s/sft"]) == ({"amd.com/gpu": 1}, {"amd.com/gpu": 4})
+    assert (limits["4b/draft"], limits["4b/mbt-s/sft"]) == ({"amd.com/gpu": "1"}, {"amd.com/gpu": "4"})
     assert limits["data/hotpotqa-train"] is None
 
 
@@ -86,6 +86,7 @@ def test_the_api_gives_what_the_lab_gives(toy_spec, tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         remote = remote_lab(lambda: HTTPConnection(*server.server_address))
         assert remote.experiment("toy") == bench.experiment
+        assert remote.finished([*bench.experiment.steps, "other"]) == sorted(bench.experiment.steps)
         assert remote.report(name="toy") == bench.lab.report("toy")
         with pytest.raises(UserError, match="Did you mean 'toy'"):
             remote.status("toys")

@@ -124,6 +124,13 @@ def test_a_refused_job_fails_its_steps_at_once(tmp_path, monkeypatch):
     assert {step.detail for step in world.lab.status("table1").steps if step.state == "failed"} == {"refused"}
 
 
+def test_status_shows_a_fault_of_the_runner_until_it_has_passed(world):
+    world.runner.report_fault("no API server")
+    assert world.lab.status("table1").fault == "no API server"
+    world.tick()
+    assert not world.lab.status("table1").fault
+
+
 def test_status_says_why_a_job_cannot_start(world):
     world.states[world.started[0].name] = JobState("pending", "its image cannot be pulled")
     world.tick()

@@ -10,6 +10,7 @@ from typing import Any
 
 from kubernetes import client, config
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from pydantic import ValidationError
 from urllib3.exceptions import HTTPError
 
 from mbt_k8s.diagnose import Object
@@ -71,6 +72,9 @@ class Cluster:
             if error.status == tolerate:
                 return {}
             raise self._explain(error) from error
+        except ValidationError as error:  # the client checks an object before it sends it
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            raise RefusedError("; ".join(faults)) from error
         except HTTPError as error:
             raise self._unreachable() from error
         return found

@@ -2,13 +2,16 @@
 
 import selectors
 import socket
+import ssl
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from http.client import HTTPConnection
 from typing import Any
 
-from kubernetes import client
-from kubernetes.stream import portforward
+from kubernetes.stream.ws_client import create_websocket, get_websocket_url
+from websocket import ABNF, WebSocketException
 
 from mbt_k8s.connection import Cluster
 from mbt_k8s.diagnose import why_pending
@@ -16,6 +19,8 @@ from mbt_k8s.errors import ClusterError
 from mbt_k8s.render import selector
 
 _TIMEOUT_SECONDS = 300
+_DATA = b"\0"
+"""A frame's first byte is its channel."""
 
 
 class Forward:
@@ -42,42 +47,51 @@ class Forward:
             f"See `kubectl describe pods -n {cluster.namespace} -l {selector(self._component)}`."
         )
 
-    def open(self) -> Any:
-        """A socket to the port."""
-        # The client forwards by swapping a method of its ApiClient, so each connection has one of its own.
-        core = client.CoreV1Api(client.ApiClient(self._cluster.api.configuration))
-        try:
-            connect = core.connect_get_namespaced_pod_portforward
-            return portforward(connect, self.find_pod(), self._cluster.namespace, ports=str(self._port)).socket(
-                self._port
-            )
-        except client.ApiException as error:
-            denied = "403" in str(error.reason)
-            cure = "Ask the cluster's admin for access to pods/portforward." if denied else "Try again in a moment."
-            raise ClusterError(f"The port-forward to the {self._component} failed. {cure}") from error
-
     def http(self) -> HTTPConnection:
-        connection = HTTPConnection("127.0.0.1", self._port)
-        connection.sock = self.open()
+        tunnel, connection = self._open_tunnel(), HTTPConnection("127.0.0.1", self._port)
+        connection.sock, near = socket.socketpair()
         connection.sock.settimeout(_TIMEOUT_SECONDS)
+        threading.Thread(target=_relay, args=(near, lambda: tunnel), daemon=True).start()
         return connection
 
     def serve(self, listener: socket.socket) -> None:
         """Passes every connection of a listening socket on to the pod, for ever."""
         while True:
-            threading.Thread(target=self._relay, args=(listener.accept()[0],), daemon=True).start()
+            threading.Thread(target=_relay, args=(listener.accept()[0], self._open_tunnel), daemon=True).start()
 
-    def _relay(self, near: socket.socket) -> None:
-        with near, suppress(OSError, ClusterError), selectors.DefaultSelector() as ready:
-            far = self.open()
-            ready.register(near, selectors.EVENT_READ, (near, far))
-            ready.register(far, selectors.EVENT_READ, (far, near))
-            try:
-                while True:
-                    for key, _ in ready.select():
-                        source, target = key.data
-                        if not (data := source.recv(2**20)):
-                            return
-                        target.sendall(data)
-            finally:
-                far.close()
+    def _open_tunnel(self) -> Any:
+        settings = self._cluster.api.configuration
+        path = f"/api/v1/namespaces/{self._cluster.namespace}/pods/{self.find_pod()}/portforward?ports={self._port}"
+        headers = {auth["key"]: auth["value"] for auth in settings.auth_settings().values()}
+        try:
+            return create_websocket(settings, get_websocket_url(settings.host + path), headers)
+        except (WebSocketException, OSError) as error:
+            denied = getattr(error, "status_code", None) == HTTPStatus.FORBIDDEN
+            cure = "Ask the cluster's admin for access to pods/portforward." if denied else "Try again in a moment."
+            raise ClusterError(f"The port-forward to the {self._component} failed. {cure}") from error
+
+
+def _relay(near: socket.socket, open_tunnel: Callable[[], Any]) -> None:
+    """Copies both ways until either side ends.
+
+    The client's own relay buffers without bound: a large download crawls, and is cut short when the pod hangs up.
+    """
+    with near, suppress(OSError, WebSocketException, ClusterError), selectors.DefaultSelector() as sockets:
+        tunnel = open_tunnel()
+        with tunnel.sock as far:
+            for _ in range(2):  # the data channel and the error channel each start by naming the port
+                tunnel.recv()
+            sockets.register(near, selectors.EVENT_READ)
+            sockets.register(far, selectors.EVENT_READ)
+            while True:
+                decrypted = isinstance(far, ssl.SSLSocket) and far.pending()
+                if decrypted or sockets.select()[0][0].fileobj is far:
+                    kind, frame = tunnel.recv_data(control_frame=True)
+                    if kind == ABNF.OPCODE_BINARY and frame.startswith(_DATA):
+                        near.sendall(frame[1:])
+                    elif kind not in (ABNF.OPCODE_PING, ABNF.OPCODE_PONG):
+                        return
+                elif data := near.recv(2**16):
+                    tunnel.send_binary(_DATA + data)
+                else:
+                    return

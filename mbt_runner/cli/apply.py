@@ -23,7 +23,6 @@ from mbt_runner.status import Status
 from mbt_stages.errors import UserError
 
 _PART_BYTES = 4 * 2**20
-"""The Python client's port-forward slows to a crawl on larger requests."""
 _POLL_SECONDS, _OUTAGE_SECONDS, _MLFLOW_SECONDS = 1, 300, 30
 
 

@@ -30,6 +30,8 @@ def status(
         return
     if not statuses:
         say("No experiment has been applied here.")
+    elif statuses[0].fault:
+        say(statuses[0].fault, "red")
     for found in statuses:
         left = [step for step in found.steps if step.state != "finished"]
         print(f"{found.name}: {found.state}, {len(found.steps) - len(left)} of {len(found.steps)} steps finished")

@@ -37,6 +37,9 @@ class ProgressView:
     def show(self, statuses: list[Status]) -> None:
         steps = list({step.key: step for status in statuses for step in status.steps}.values())
         clock = timedelta(seconds=int(time.monotonic() - self._started))
+        if (fault := statuses[0].fault) and ("", fault) not in self._told:
+            self._told.add(("", fault))
+            say(fault, "red")
         for step in steps:
             news: str | None = step.state if step.state in ("finished", "failed") else None
             if step.state == "running" and not err.is_terminal:

@@ -15,8 +15,15 @@ def locate(weights: Weights, store: Store) -> Path:
         return store.step(weights.step) / CHECKPOINT
     if weights.files:
         return store.folder_of(weights.files)
-    from huggingface_hub import snapshot_download
-
     assert weights.hub
-    folder = snapshot_download(weights.hub, revision=weights.commit, allow_patterns=MODEL_FILES, ignore_patterns="*/*")
+    return download(weights.hub, weights.commit)
+
+
+def download(repo: str, revision: str | None = None) -> Path:
+    from huggingface_hub import is_offline_mode, snapshot_download
+
+    # Offline mode alone still asks the hub for a commit's listing, if another user filled the cache.
+    folder = snapshot_download(
+        repo, revision=revision, allow_patterns=MODEL_FILES, ignore_patterns="*/*", local_files_only=is_offline_mode()
+    )
     return Path(folder)

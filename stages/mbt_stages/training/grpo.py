@@ -42,8 +42,9 @@ def prompt_order(questions: int, options: GrpoOptions, seed: int, processes: int
 
 class PaperTrainer(GRPOTrainer):
     def _calculate_rewards(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        self._batch_rewards: torch.Tensor = super()._calculate_rewards(*args, **kwargs)  # of all processes
-        return self._batch_rewards
+        rewards: torch.Tensor = super()._calculate_rewards(*args, **kwargs)
+        self._batch_rewards = rewards  # of all processes
+        return rewards
 
     def _generate_and_score_completions(self, inputs: list[Any]) -> dict[str, Any]:
         # Seeded by the step, so that a resumed run samples what an unbroken one would.
