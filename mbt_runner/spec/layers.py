@@ -42,7 +42,9 @@ def _parse(text: str, source: str) -> Any:
         where = f"{source}:{mark.line + 1}" if mark else source
         if isinstance(error, DuplicateKeyError):
             raise UserError(f"{where}: {problem.partition(' with value')[0]}. Keep one of them.") from error
-        hint = "Indent with spaces, not tabs." if "\\t" in problem else "Check the indentation, brackets and quotes."
+        hint = "Check the indentation, brackets and quotes."
+        if "\\t" in problem or "\N{NO-BREAK SPACE}" in text:
+            hint = "Use plain spaces, not tabs or no-break spaces."
         raise UserError(f"{where}: not valid YAML: {problem}. {hint}") from error
 
 

@@ -20,6 +20,8 @@ def _sentence(error: Any) -> str:
     if kind == "string_pattern_mismatch":
         named = error["ctx"]["pattern"] == NAME_PATTERN
         return "use up to 63 letters, digits, '.', '_' and '-'." if named else "use one line of up to 80 characters."
+    if kind in ("int_type", "float_type") and isinstance(value, str):
+        return f"should be a number, with no quotes or separators, not {value[:60]!r}."
     wanted = {
         "model_type": "should be a mapping, such as {key: value}",
         "dict_type": "should be a mapping, such as {key: value}",
