@@ -18,7 +18,7 @@ from mbt_stages.settings import digest
 from mbt_stages.stages import generate, grpo, judge, load, score, select, sft
 
 _TEACHER_TOKENS = 32768
-_JUDGE_TOKENS = 8192  # a verdict takes a dozen, but a judge may reason first
+_JUDGE_TOKENS = 8192  # a verdict takes a dozen, but gpt-oss reasons first
 
 
 def spec_digest(loaded: LoadedSpec) -> str:
@@ -29,7 +29,7 @@ def spec_digest(loaded: LoadedSpec) -> str:
             return {key: without_folders(item) for key, item in value.items()}
         return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
-    said = loaded.spec.model_dump(mode="json", exclude={"runtime"}, exclude_defaults=True)
+    said = loaded.spec.model_dump(mode="json", exclude={"runtime"}, exclude_unset=True)
     return digest(without_folders(said), loaded.templates)
 
 

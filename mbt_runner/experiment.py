@@ -52,12 +52,8 @@ class Experiment(BaseModel):
         """The cell that others are compared with, by scale and seed. Of several `base` rows it is the first."""
         return {(cell.scale, cell.seed): cell for cell in reversed(self.cells) if cell.is_base}
 
-    def keeping_cells_of(self, earlier: "Experiment") -> "Experiment":
-        """Applying part of an unchanged spec leaves its other rows in the table."""
-        if earlier.spec_digest != self.spec_digest:
-            return self
-        cells = {cell.identity: cell.model_copy(update={"wanted": False}) for cell in earlier.cells}
-        cells |= {cell.identity: cell for cell in self.cells}
-        steps = earlier.steps | self.steps
-        kept = {key: steps[key] for cell in cells.values() for key in cell.steps}
-        return self.model_copy(update={"cells": list(cells.values()), "steps": kept})
+    def wanting_only(self, part: "Experiment") -> "Experiment":
+        """Runs the cells of `part`, and keeps the rest in the table."""
+        wanted = {cell.identity for cell in part.cells}
+        cells = [cell.model_copy(update={"wanted": cell.identity in wanted}) for cell in self.cells]
+        return self.model_copy(update={"cells": cells})

@@ -74,8 +74,7 @@ class Lab:
         self._store.create()
         for key in self._store.failures().keys() & {step.key for step in experiment.wanted_steps()}:
             self._store.forget_failures(key)
-        earlier = self._records.get(experiment.name)
-        self._records.save(experiment.keeping_cells_of(earlier) if earlier else experiment)
+        self._records.save(experiment)
 
     def names(self) -> list[str]:
         return self._records.names()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mbt_runner.capacity import Capacity
 from mbt_runner.records import Records
 from mbt_runner.runner import Runner
 from mbt_runner.runtimes.local import LocalRuntime
@@ -31,28 +32,33 @@ def require(*modules: str) -> None:
         )
 
 
-def check_installed(steps: list[Step]) -> None:
+def check_installed(steps: list[Step], capacity: Capacity, say: Callable[[str], None]) -> None:
     if steps:
         require(*_LOCAL_EXTRA)
-    if any(step.model and step.model.engine == "vllm" for step in steps) and not shutil.which("vllm"):
+    engines = set() if shutil.which("vllm") else {step.model.engine for step in steps if step.model}
+    if "vllm" in engines:
         raise UserError(NEEDS_VLLM)
+    if None in engines and capacity.gpus:
+        say("vLLM is not installed, so the GPUs will generate with transformers. The `gpu` extra is much faster.")
 
 
 @contextmanager
-def _alone_in(store: Store, say: Callable[[str], None]) -> Iterator[None]:
-    """One runner at a time owns a store's Jobs and the machine's GPUs. The lock ends with its process."""
+def alone_in(store: Store, say: Callable[[str], None]) -> Iterator[int]:
+    """One run at a time owns a store's Jobs and the machine's GPUs. The lock ends with the last process that has it."""
+    store.create()
     with (store.root / "runner.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             say(f"Another run is using {store.root}. This one starts when that ends.")
             fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+        yield lock.fileno()
 
 
 def run(store: Store, names: list[str], say: Callable[[str], None], on_tick: Callable[[], None] = lambda: None) -> None:
+    """The caller holds the store's lock."""
     records = Records(store)
-    with _alone_in(store, say), tracking(store, lambda: records.active(names), say):
+    with tracking(store, lambda: records.active(names), say):
         runner = Runner(store, LocalRuntime(store))
         try:
             while runner.tick(records.active(names)):
@@ -62,10 +68,12 @@ def run(store: Store, names: list[str], say: Callable[[str], None], on_tick: Cal
             runner.stop()
 
 
-def detach(store: Store, names: list[str]) -> None:
+def detach(store: Store, names: list[str], lock: int) -> None:
     with (store.root / "runner.log").open("ab") as log:
         command = [sys.executable, "-Pum", __name__, str(store.root), *names]
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=[lock], start_new_session=True
+        )
 
 
 if __name__ == "__main__":

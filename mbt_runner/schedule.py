@@ -55,14 +55,14 @@ def _is_gathering(steps: Sequence[Step], ready: Set[str], group: Set[str]) -> bo
 def next_jobs(
     experiments: Sequence[Sequence[Step]], finished: Set[str], running: Set[str], failed: Set[str], free_gpus: int
 ) -> list[list[Step]]:
-    """The steps of each Job to start now, longest remaining chain first."""
-    known: dict[str, Step] = {}
+    """The steps of each Job to start now, longest remaining chain first. Experiments are oldest first."""
+    # A shared step runs as the latest experiment describes it, so that more GPUs or a smaller micro-batch take effect.
+    latest = {step.key: step for steps in experiments for step in steps}
     groups: dict[Hashable, dict[str, Step]] = {}
     urgent: set[Hashable] = set()
     priority: dict[str, int] = {}
     for steps in experiments:
-        # A step that experiments share runs as the first of them describes it.
-        unfinished = [known.setdefault(step.key, step) for step in steps if step.key not in finished]
+        unfinished = [latest[step.key] for step in steps if step.key not in finished]
         dead = downstream(unfinished, failed - finished)
         pending = [step for step in unfinished if step.key not in dead and step.key not in running]
         ready = {step.key for step in pending if all(need in finished for need in step.needs)}

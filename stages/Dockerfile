@@ -14,6 +14,10 @@ CMD ["mbt-controller"]
 FROM vllm/vllm-openai:v0.31.0 AS gpu
 COPY . /src
 RUN python3 -m pip install --no-cache-dir '/src[gpu]' vllm==0.31.0 accelerate==1.16.0
+# gpt-oss's vocabulary is not on the hub. Without this, vLLM would fetch it from OpenAI in every Job.
+ENV TIKTOKEN_ENCODINGS_BASE=/opt/tiktoken
+RUN mkdir /opt/tiktoken && python3 -c "import urllib.request as r; \
+    r.urlretrieve('https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken', '/opt/tiktoken/o200k_base.tiktoken')"
 USER 10001:10001
 ENTRYPOINT []
 CMD ["mbt-stage"]

@@ -24,6 +24,8 @@ def assert_one_message(result, message):
         (["apply", "toy.yaml", "--set", "students.toy=lab/unknown"], "there is no local copy of the model lab/unknown"),
         (["apply", "toy.yaml", "--runtime", "kubernetes"], "No cluster is set up"),
         (["apply", SPECS / "table1.yaml", "--store", "x"], "Add --runtime local"),
+        (["apply", "toy.yaml", "-n", "lab"], "Add --runtime kubernetes"),
+        (["apply", "toy.yaml", "--set", "datasets.test.path=~typo/x.json"], "there is no file"),
         (["report", "toy.yaml"], "No experiment 'toy' has been applied here. Run `mbt-run apply` first."),
         (["ui", "toy.yaml", "--port", "45871"], "has no results yet"),
         (["score", "gone.json"], "gone.json: No such file or directory"),
@@ -102,6 +104,13 @@ def test_applying_part_of_a_spec_keeps_the_other_rows_in_the_report(toy_spec, tm
     changed = mbt_run("report", toy_spec, "--set", "sft.epochs=1", "--skip", "base", cwd=tmp_path)
     assert "not the one last applied" in changed.stderr
     assert "base" not in changed.stdout
+    assert "not the one" in mbt_run("report", toy_spec, "--set", "methods.1.grpo=false", cwd=tmp_path).stderr
+
+    # Rows from other questions must not stand beside new ones.
+    (tmp_path / "test.jsonl").write_text((tmp_path / "train.jsonl").read_text())
+    Bench(tmp_path / ".mbt", toy_spec, "methods=[base]", "name=other").run()
+    assert mbt_run("apply", toy_spec, "--only", "base", cwd=tmp_path).returncode == 0
+    assert "mbt-s-sft" not in mbt_run("report", "toy", "--format", "csv", cwd=tmp_path).stdout
 
 
 def test_score(tmp_path):

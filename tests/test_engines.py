@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shlex
 from collections import Counter
 
 import pytest
 import torch
+from tokenizers import AddedToken
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -15,6 +17,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+from mbt_stages.chat import Chat
 from mbt_stages.engines import open_engine
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Request, Sampling
 from mbt_stages.engines.transformers import TransformersEngine, sample
@@ -131,6 +134,25 @@ def test_the_batched_loop_equals_transformers_generate_one_at_a_time(small_model
         prompt = tokenizer.apply_chat_template(user(text), add_generation_prompt=True, return_tensors="pt")
         tokens = model.generate(**prompt, max_new_tokens=24, do_sample=False)[0, prompt.input_ids.shape[1] :]
         assert completion.final == tokenizer.decode(tokens, skip_special_tokens=True).strip()
+
+
+@pytest.mark.parametrize(
+    ("output", "parts"),
+    [
+        (
+            "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes<|return|>",
+            ("hm", "Yes"),
+        ),
+        ("<|channel|>final <|constrain|>json<|message|>{}<|return|>", ("", "{}")),
+        ("<|channel|>analysis<|message|>hm and", ("hm and", "")),
+        ("<|channel>thought\nhm<channel|>Yes<|im_end|>", ("hm", "Yes")),
+        ("<think>hm</think><answer>Yes</answer><|im_end|>", ("hm", "<answer>Yes</answer>")),
+    ],
+)
+def test_reasoning_marked_by_special_tokens_stays_out_of_the_final_message(small_model, output, parts):
+    chat = Chat(small_model, Model(weights=Weights(name="small", size=1)))
+    chat.tokenizer.add_tokens([AddedToken(tag, special=True) for tag in re.findall(r"<[^<>]+>", output)])
+    assert chat.split(chat.encode(output), opened=False) == parts
 
 
 def test_the_sampler_draws_from_the_stated_distribution():

@@ -87,7 +87,10 @@ def test_loss_and_gradient_equal_equations_8_and_9(toy_spec, toy_model, tmp_path
         groups = []
         for start in (48 * (update % 2), 48 * (update % 2) + 24):
             group = outputs[start : start + 24]
-            rewards = [score(extract_answer(session.chat.decode(output)), "yes").f1 for output in group]
+            rewards = [
+                score(extract_answer(session.chat.tokenizer.decode(output, skip_special_tokens=True)), "yes").f1
+                for output in group
+            ]
             groups.append((prompts[start], group, rewards))
         policy = model_at(update)
         loss, count = equation_9(policy, model_at(update // 2 * 2), model_at(0), groups, beta=0.3)

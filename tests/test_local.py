@@ -58,6 +58,9 @@ def test_ctrl_c_and_kill_9_lose_nothing_and_leave_no_process(toy_spec, tmp_path)
             )
         return 0
 
+    def hear_ctrl_c():  # whatever a shell starts in the background ignores it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     def gone(process):
         with suppress(psutil.NoSuchProcess):
             return process.status() == psutil.STATUS_ZOMBIE
@@ -68,7 +71,7 @@ def test_ctrl_c_and_kill_9_lose_nothing_and_leave_no_process(toy_spec, tmp_path)
         (signal.SIGINT, lambda: checkpoint() >= 10),
         (signal.SIGKILL, lambda: checkpoint() >= 60),
     ]:
-        with subprocess.Popen(apply, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
+        with subprocess.Popen(apply, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c) as run:
             eventually(moment)
             children = psutil.Process(run.pid).children(recursive=True)
             run.send_signal(number)
@@ -126,13 +129,19 @@ def test_a_filter_that_keeps_no_rows_stops_only_what_needs_it(toy_spec, tmp_path
                 process.kill()
 
 
-def test_a_detached_run_can_be_cancelled(toy_spec, tmp_path):
+def test_a_detached_run_makes_a_second_wait_and_can_be_cancelled(toy_spec, tmp_path):
     def state():
         return json.loads(mbt_run("status", "toy", "--json", cwd=tmp_path).stdout)[0]["state"]
 
     assert mbt_run("apply", toy_spec, "--detach", "--set", "sft.epochs=9999", cwd=tmp_path).returncode == 0
     try:
         eventually(lambda: state() == "running")
+        record = (tmp_path / ".mbt/experiments/toy/experiment.json").read_bytes()
+        with subprocess.Popen([MBT_RUN, "apply", toy_spec], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as second:
+            first_line = second.stderr.readline()
+            second.kill()
+        assert "Another run is using" in first_line
+        assert (tmp_path / ".mbt/experiments/toy/experiment.json").read_bytes() == record
     finally:
         mbt_run("cancel", "toy", cwd=tmp_path)
     eventually(lambda: not (tmp_path / ".mbt/live.json").exists())

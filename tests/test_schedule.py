@@ -47,6 +47,11 @@ def test_the_judge_does_not_wait_for_another_experiment():
     assert next_jobs([mine, theirs], set(), {theirs[0].key}, set(), 8) == [mine]
 
 
+def test_a_shared_step_gets_the_gpus_that_were_asked_for_last():
+    older, newer = [step(0, model="a", gpus=1)], [step(0, model="a", gpus=2)]
+    assert next_jobs([older, newer], set(), set(), set(), 8) == [newer]
+
+
 def test_two_models_that_wait_for_each_other_both_start():
     steps = [
         step(n, needs, model, gathers=True)

@@ -93,10 +93,16 @@ def trained(folder, spec, *changes, processes=1):
 
 def test_the_papers_settings_reach_the_trainer(toy_spec, tmp_path):
     settings, attempt = Bench(tmp_path / "store", toy_spec, "sft=null", "sft={}").attempt("/sft")
+    settings = settings.model_copy(update={"options": settings.options.model_copy(update={"epochs": 700})})
     args = sft.build_trainer(settings, Session(attempt, settings.options, 0))[0].args
     assert args.per_device_train_batch_size * args.gradient_accumulation_steps == 128
     assert (args.learning_rate, args.num_train_epochs, args.max_grad_norm, args.weight_decay) == (1e-4, 1, 0.3, 0)
     assert (args.lr_scheduler_type, args.get_warmup_steps(700), args.max_length) == ("cosine", 70, None)
+
+
+def test_a_run_of_one_update_still_trains(toy_spec, toy_model, tmp_path):
+    weights, _ = trained(tmp_path / "store", toy_spec, "sft={batch_size: 16, epochs: 1}")
+    assert (weights["lm_head.weight"] - weights_of(toy_model)["lm_head.weight"]).abs().max() > 1e-3
 
 
 def test_a_long_row_is_dropped_and_counted(toy_spec, tmp_path):

@@ -164,6 +164,12 @@ def test_a_students_prompt_cannot_see_the_answer(tmp_path, load):
         load(SPEC + "prompts: {student: p.jinja}")
 
 
+def test_a_prompt_is_one_file_so_that_all_its_text_is_keyed(tmp_path, load):
+    (tmp_path / "p.jinja").write_text("{% include 'other.jinja' %}")
+    with pytest.raises(UserError, match="includes another template"):
+        load(SPEC + "prompts: {student: p.jinja}")
+
+
 def test_a_spec_and_prompt_saved_on_windows_give_the_same_keys(tmp_path):
     keys = []
     for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n")):

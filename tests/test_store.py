@@ -51,6 +51,18 @@ def test_a_container_refuses_work_for_another_stage_version(toy_spec, tmp_path):
     assert "another version of the load stage" in bench.failures()[0]
 
 
+def test_an_engine_that_cannot_start_is_tried_once_a_job_and_says_why(toy_spec, tmp_path, monkeypatch):
+    lines = ["echo >> $0.starts", "echo 'ValueError: no free memory'", "echo 'RuntimeError: See root cause above.'"]
+    (tmp_path / "vllm").write_text("\n".join(["#!/bin/sh", *lines, "exit 1"]))
+    (tmp_path / "vllm").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    bench = Bench(tmp_path / "store", toy_spec, "students.toy.engine=vllm", "methods=[base, prompt]").run()
+    assert (
+        bench.failures() == ["RuntimeError: vLLM exited with status 1 while starting. ValueError: no free memory"] * 2
+    )
+    assert (tmp_path / "vllm.starts").read_text() == "\n"
+
+
 def test_an_upload_appears_only_whole_and_right(tmp_path):
     lab, sha = Lab(Store(tmp_path), lambda: NO_GPU), hashlib.sha256(b"abcdef").hexdigest()
     with pytest.raises(UserError, match="changed while"):

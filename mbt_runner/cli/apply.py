@@ -2,6 +2,8 @@
 
 import time
 import uuid
+from collections.abc import Set
+from contextlib import nullcontext
 from functools import partial
 from http.client import HTTPException
 from pathlib import Path
@@ -11,14 +13,17 @@ from typer import Exit, Option
 
 from mbt_k8s.errors import ClusterError
 from mbt_runner import local_run
+from mbt_runner.capacity import Capacity
 from mbt_runner.cli.console import out, say
 from mbt_runner.cli.options import Options
 from mbt_runner.cli.progress import ProgressView
 from mbt_runner.cli.specs import Specs
 from mbt_runner.compiler import compile_spec
+from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
 from mbt_runner.report.formats import print_table
 from mbt_runner.sources import Sources
+from mbt_runner.spec.load import LoadedSpec
 from mbt_runner.status import Status
 from mbt_stages.errors import UserError
 
@@ -37,7 +42,7 @@ def upload(lab: Lab, files: dict[str, Path]) -> None:
                 lab.upload(sha, name, offset, file.read(_PART_BYTES), last=offset + _PART_BYTES >= size)
 
 
-def _follow_cluster(lab: Lab, names: list[str], view: ProgressView) -> None:
+def _follow_cluster(lab: Lab, names: list[str], keys: Set[str], view: ProgressView) -> list[Status]:
     """Until the work has ended and MLflow has it. A controller that restarts is waited for."""
     answered = working = time.monotonic()
     while True:
@@ -50,11 +55,13 @@ def _follow_cluster(lab: Lab, names: list[str], view: ProgressView) -> None:
                 ) from error
         else:
             answered = time.monotonic()
+            if {step.key for status in statuses for step in status.steps} != keys:
+                raise UserError(f"Another spec has been applied as {', '.join(names)}. Give this one its own `name`.")
             view.show(statuses)
             if any(status.state in ("running", "stopped") for status in statuses):
                 working = answered
             elif all(status.in_mlflow for status in statuses) or answered - working > _MLFLOW_SECONDS:
-                return
+                return statuses
         time.sleep(_POLL_SECONDS)
 
 
@@ -71,49 +78,17 @@ def _faults(status: Status) -> list[str]:
     return faults
 
 
-def apply(
-    options: Options,
-    specs: Specs,
-    detach: Annotated[bool, Option("--detach", help="Return once the run has been started.")] = False,
-    update: Annotated[bool, Option("--update", help="Move pinned hub branches to their latest commits.")] = False,
-) -> None:
-    """Run what is missing, show progress, and print the table."""
-    loaded = options.load(specs)
-    lab, is_local = options.lab(loaded), options.is_local(loaded)
-    capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=update, keep=True))
-    experiments = [compile_spec(spec, options.cells(spec), sources, capacity) for spec in loaded]
-    steps = {key: step for experiment in experiments for key, step in experiment.steps.items()}
-    finished = set(lab.finished(list(steps)))
-    missing = [step for key, step in steps.items() if key not in finished]
-    capacity.check(missing)
-    if is_local:
-        local_run.check_installed(missing)
-    upload(lab, sources.files)
-    for experiment in experiments:
-        lab.apply(experiment)
-    names = [experiment.name for experiment in experiments]
-    say(f"{', '.join(names)}: {len(finished)} steps reused, {len(missing)} to run")
-    if detach:
-        if is_local:
-            local_run.detach(options.local_store(), names)
-        say("It goes on in the background. Follow it with `mbt-run status`.")
-        return
+def _compile(options: Options, loaded: LoadedSpec, lab: Lab, sources: Sources, capacity: Capacity) -> Experiment:
+    cells = options.cells(loaded)
+    part = compile_spec(loaded, cells, sources, capacity)
+    if len(cells) == len(loaded.cells):
+        return part
+    # What was left out need not be within reach, such as a model that is still gated.
+    optional = Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
+    return compile_spec(loaded, loaded.cells, optional, capacity).wanting_only(part)
 
-    try:
-        with ProgressView(finished) as view:
-            if is_local:
-                local_run.run(
-                    options.local_store(), names, say, lambda: view.show([lab.status(name) for name in names])
-                )
-            else:
-                _follow_cluster(lab, names, view)
-            statuses = [lab.status(name) for name in names]
-            view.show(statuses)
-    except KeyboardInterrupt:
-        stopped = "Stopped. Finished work is kept, and `mbt-run apply` goes on from here."
-        say(stopped if is_local else "The run goes on in the cluster. `mbt-run cancel` stops it.")
-        raise Exit(130) from None
 
+def _conclude(lab: Lab, statuses: list[Status], is_local: bool) -> None:
     for status in statuses:
         report = lab.report(status.name)
         if any(values for row in report.rows for values in row.values.values()):
@@ -124,3 +99,47 @@ def apply(
     if any(status.state != "finished" for status in statuses):
         faults = [fault for status in statuses for fault in _faults(status)]
         raise UserError("\n".join(faults) or "The run did not finish. `mbt-run status` says what is left.")
+
+
+def apply(
+    options: Options,
+    specs: Specs,
+    detach: Annotated[bool, Option("--detach", help="Return once the run has been started.")] = False,
+    update: Annotated[bool, Option("--update", help="Move pinned hub branches to their latest commits.")] = False,
+) -> None:
+    """Run what is missing, show progress, and print the table."""
+    loaded = options.load(specs)
+    lab, store = options.lab(loaded), options.local_store() if options.is_local(loaded) else None
+    capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=update, keep=True))
+    experiments = [_compile(options, spec, lab, sources, capacity) for spec in loaded]
+    names = [experiment.name for experiment in experiments]
+    steps = {step.key: step for experiment in experiments for step in experiment.wanted_steps()}
+    finished = set(lab.finished(list(steps)))
+    missing = [step for key, step in steps.items() if key not in finished]
+    capacity.check(missing)
+    if store:
+        local_run.check_installed(missing, capacity, say)
+    upload(lab, sources.files)
+
+    with local_run.alone_in(store, say) if store else nullcontext(0) as lock:
+        for experiment in experiments:
+            lab.apply(experiment)
+        say(f"{', '.join(names)}: {len(finished)} steps reused, {len(missing)} to run")
+        if detach:
+            if store:
+                local_run.detach(store, names, lock)
+            say("It goes on in the background. Follow it with `mbt-run status`.")
+            return
+        try:
+            with ProgressView(finished) as view:
+                if store:
+                    local_run.run(store, names, say, lambda: view.show([lab.status(name) for name in names]))
+                    statuses = [lab.status(name) for name in names]
+                    view.show(statuses)
+                else:
+                    statuses = _follow_cluster(lab, names, steps.keys(), view)
+        except KeyboardInterrupt:
+            stopped = "Stopped. Finished work is kept, and `mbt-run apply` goes on from here."
+            say(stopped if store else "The run goes on in the cluster. `mbt-run cancel` stops it.")
+            raise Exit(130) from None
+        _conclude(lab, statuses, is_local=store is not None)

@@ -72,6 +72,8 @@ class Options:
                 raise UserError("These specs name different runtimes. Choose one with --runtime.")
             if self.store and runtimes == {"kubernetes"}:
                 raise UserError("--store is for local runs, and this spec runs on Kubernetes. Add --runtime local.")
+            if (self.context or self.namespace) and runtimes == {"local"}:
+                raise UserError("--context and -n are for clusters, and this spec is local. Add --runtime kubernetes.")
             return runtimes == {"local"}
         return bool(self.store) or (DEFAULT_STORE.is_dir() and not (self.context or self.namespace))
 

@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import time
 from dataclasses import dataclass
 
 from mbt_k8s.diagnose import JobState
@@ -13,7 +13,7 @@ from mbt_runner.capacity import Capacity
 from mbt_stages.store import Store
 from mbt_stages.work import Job
 
-_STOP_SECONDS = 5
+_STOP_SECONDS = 10
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
 """Otherwise glibc hands every large tensor back to the kernel, and a CPU spends much of its time on page faults."""
 
@@ -42,9 +42,14 @@ class _Child:
     process: "subprocess.Popen[bytes]"
     devices: list[str]
 
-    def signal_all(self, number: signal.Signals) -> None:
-        with suppress(ProcessLookupError, PermissionError):
+    def signal_all(self, number: int) -> bool:
+        """Whether any process of its group is left."""
+        self.process.poll()
+        try:
             os.killpg(self.process.pid, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
 
 
 class LocalRuntime:
@@ -77,13 +82,13 @@ class LocalRuntime:
         self._children[job.name] = _Child(process, devices)
 
     def remove(self, name: str) -> None:
-        child = self._children.pop(name)
+        """Waits for vLLM or torchrun too, which hold the GPUs."""
+        child, deadline = self._children.pop(name), time.monotonic() + _STOP_SECONDS
         child.signal_all(signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            child.process.communicate(timeout=_STOP_SECONDS)
-        if child.process.returncode is None:
-            child.signal_all(signal.SIGKILL)
-            child.process.wait()
+        while child.signal_all(0) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        child.signal_all(signal.SIGKILL)
+        child.process.communicate()
 
 
 def _state(status: int | None) -> JobState:

@@ -1,5 +1,6 @@
 """The layers of a spec: its file, those it extends, and `--set`. Each can say where a value came from."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -104,11 +105,15 @@ def _slots(data: Any, *pattern: str) -> Iterator[tuple[dict[str, Any], str]]:
                 yield data, key
 
 
+def _beside(folder: Path, text: str) -> Path:
+    return folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on an unknown user)
+
+
 def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
     """Makes paths absolute while it is still known which file named them."""
 
     def absolute(text: str) -> Path:
-        return (folder / Path(text).expanduser()).resolve()
+        return _beside(folder, text).resolve()
 
     for mapping, key in (*_slots(data, "datasets", "*", "path"), *_slots(data, "prompts", "*")):
         mapping[key] = str(absolute(mapping[key]))
@@ -134,7 +139,7 @@ def file_layers(path: Path) -> list[FileLayer]:
         _anchor_paths(data, path.parent)
         if (parent := data.pop("extends", None)) is None:
             return layers
-        path = path.parent / Path(str(parent)).expanduser()
+        path = _beside(path.parent, str(parent))
         circular = any(path.resolve() == layer.path.resolve() for layer in layers)
         if circular or not path.is_file():
             fault = "extends itself, through this file" if circular else "does not exist. Paths start from this file"

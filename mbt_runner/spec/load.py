@@ -77,6 +77,8 @@ def _template(name: str, path: str | None) -> str:
         raise SpecError(("prompts", name), str(error)) from error
     except TemplateSyntaxError as error:
         raise SpecError(("prompts", name), f"{path}:{error.lineno}: {error.message}") from error
+    if prompts.needs_other_files(text):
+        raise SpecError(("prompts", name), f"{path} includes another template. Copy that one's text into it.")
     if unknown:
         hint = suggest(unknown[0], sorted(prompts.VARIABLES[name]))
         raise SpecError(("prompts", name), f"{path} uses `{unknown[0]}`, which this prompt is not given. {hint}")

@@ -1,7 +1,18 @@
 """Reads a model's output: where its reasoning ends, and what it answered."""
 
+import re
+
 THINK, END_THINK = "<think>", "</think>"
 ANSWER, END_ANSWER = "<answer>", "</answer>"
+
+# How gpt-oss and Gemma 4 mark their reasoning, with special tokens.
+_CHANNEL_OPENS = re.compile(r"<\|channel\|>analysis<\|message\|>|<\|channel>(?:thought)?")
+_CHANNEL_CLOSES = re.compile(r"(?:<\|start\|>assistant)?<\|channel\|>final.{0,40}?<\|message\|>|<channel\|>")
+
+
+def with_think_tags(output: str) -> str:
+    """Rewrites other families' reasoning channels as `<think>` tags, so that one parser serves all."""
+    return _CHANNEL_CLOSES.sub(END_THINK, _CHANNEL_OPENS.sub(THINK, output))
 
 
 def opens_reasoning(prompt: str) -> bool:

@@ -1,12 +1,13 @@
 """Fits prompts and training targets to a model's chat template."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from transformers import AutoConfig, AutoTokenizer
 
-from mbt_stages.answers import END_THINK, THINK, opens_reasoning
+from mbt_stages.answers import ANSWER, END_ANSWER, END_THINK, THINK, opens_reasoning, split_reasoning, with_think_tags
 from mbt_stages.engines.interface import Message
 from mbt_stages.errors import UserError
 from mbt_stages.model import Model
@@ -34,9 +35,11 @@ class Chat:
         tokens: list[int] = self.tokenizer.encode(text, add_special_tokens=False)
         return tokens
 
-    def decode(self, tokens: list[int]) -> str:
-        text: str = self.tokenizer.decode(tokens, skip_special_tokens=True)
-        return text
+    def split(self, tokens: list[int], opened: bool) -> tuple[str, str]:
+        """An output's reasoning and final message. Special tokens go only once they have shown where these part."""
+        text = with_think_tags(self.tokenizer.decode(tokens, skip_special_tokens=False))
+        reasoning, final = (self._special_text.sub("", part).strip() for part in split_reasoning(text, opened))
+        return reasoning, final
 
     def prompt(self, messages: list[Message]) -> list[int]:
         return self.encode(self.render(messages))
@@ -51,8 +54,7 @@ class Chat:
         reply = "A reply"
         messages = [*_PROBE, {"role": "assistant", "content": reply}]
         after = self.tokenizer.apply_chat_template(messages, tokenize=False).rpartition(reply)[2]
-        special = {index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
-        return next((token for token in self.encode(after) if token in special), int(self.tokenizer.eos_token_id))
+        return next((token for token in self.encode(after) if token in self._special), int(self.tokenizer.eos_token_id))
 
     def stop_tokens(self, generation_config: Any) -> list[int]:
         stated = generation_config.eos_token_id
@@ -72,6 +74,16 @@ class Chat:
         else:
             text = f"{THINK}\n{reasoning}\n{END_THINK}\n\n{final}"
         return [*self.encode(text), self.end_of_turn]
+
+    @cached_property
+    def _special(self) -> dict[int, str]:
+        return {index: token.content for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+
+    @cached_property
+    def _special_text(self) -> re.Pattern[str]:
+        return re.compile(
+            "|".join(re.escape(text) for text in self._special.values() if text not in (ANSWER, END_ANSWER))
+        )
 
     @cached_property
     def _assistant_prefix(self) -> str:

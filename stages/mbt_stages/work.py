@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from mbt_stages.errors import UserError
 from mbt_stages.model import Key, Model
 
 FORMAT = 1
@@ -63,6 +64,12 @@ class Progress(BaseModel):
 class Failure(BaseModel):
     message: str
     permanent: bool
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        if isinstance(error, UserError):
+            return cls(message=str(error), permanent=True)
+        return cls(message=f"{type(error).__name__}: {error}".strip(), permanent=False)
 
 
 class Summary(BaseModel):

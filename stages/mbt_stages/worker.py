@@ -32,6 +32,7 @@ class Worker:
         self._store, self._job = store, job
         self._open = ExitStack()
         self._engine: Engine | None = None
+        self._cannot_start: Exception | None = None
 
     def run(self) -> bool:
         """Whether every step is finished. One step's failure does not stop the next."""
@@ -45,13 +46,12 @@ class Worker:
         self._store.set_progress(self._job.name, Progress(key=step.key))
         try:
             self._run_step(step)
-        except UserError as error:
-            failure = Failure(message=str(error), permanent=True)
         except Exception as error:
-            traceback.print_exc()
-            failure = Failure(message=f"{type(error).__name__}: {error}", permanent=False)
-            self._open.close()  # the engine may be what broke, so the next step starts another
-            self._engine = None
+            failure = Failure.of(error)
+            if not failure.permanent:
+                traceback.print_exc()
+                self._open.close()  # the engine may be what broke, so the next step starts another
+                self._engine = None
         else:
             return True
         if self._store.manifest(step.key):  # another attempt won, and cleared this one's folder away
@@ -87,9 +87,18 @@ class Worker:
 
     def _start_engine(self, step: Step) -> Engine:
         assert step.model
+        if self._cannot_start:  # the Job's other steps would wait minutes each for the same error
+            raise self._cannot_start
         if self._engine is None:
-            self._store.set_progress(self._job.name, Progress(key=step.key, note=f"loading {step.model.weights.name}"))
-            self._engine = self._open.enter_context(open_engine(locate(step.model.weights, self._store), step.model))
+            note = f"loading {step.model.weights.name}"
+            self._store.set_progress(self._job.name, Progress(key=step.key, note=note))
+            try:
+                self._engine = self._open.enter_context(
+                    open_engine(locate(step.model.weights, self._store), step.model)
+                )
+            except Exception as error:
+                self._cannot_start = error
+                raise
         return self._engine
 
 

@@ -23,7 +23,7 @@ def uses_vllm(model: Model) -> bool:
 @contextmanager
 def open_engine(folder: Path, model: Model) -> Iterator[Engine]:
     if uses_vllm(model):
-        from mbt_stages.engines.vllm import serve
+        from mbt_stages.engines.vllm_server import serve
 
         with serve(folder, model) as engine:
             yield engine

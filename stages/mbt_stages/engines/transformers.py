@@ -13,7 +13,7 @@ import llguidance.hf
 import torch
 from transformers import AutoModelForCausalLM
 
-from mbt_stages.answers import opens_reasoning, split_reasoning
+from mbt_stages.answers import opens_reasoning
 from mbt_stages.chat import Chat
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
 from mbt_stages.errors import UserError
@@ -141,5 +141,5 @@ class TransformersEngine:
         return chosen
 
     def _finish(self, sequence: _Sequence, stopped: bool) -> Completion:
-        reasoning, final = split_reasoning(self._chat.decode(sequence.tokens), sequence.opened)
+        reasoning, final = self._chat.split(sequence.tokens, sequence.opened)
         return Completion(sequence.id, reasoning, final, not stopped, len(sequence.prompt), len(sequence.tokens))

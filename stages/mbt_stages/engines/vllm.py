@@ -1,86 +1,31 @@
-"""The engine for GPUs: `vllm serve` on loopback, where one bad request cannot fail a batch."""
+"""The engine for GPUs: a client of `vllm serve`, where one bad request cannot fail a batch."""
 
-import json
-import os
-import secrets
-import socket
-import subprocess
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import openai
 
-from mbt_stages.answers import opens_reasoning, split_reasoning
+from mbt_stages.answers import opens_reasoning
+from mbt_stages.chat import Chat
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
-from mbt_stages.hardware import visible_gpus
-from mbt_stages.model import Model
 
-_NAME = "model"
+SERVED_NAME = "model"
 _IN_FLIGHT = 512
 
 
-def _command(folder: Path, model: Model, port: int) -> list[str]:
-    options = {
-        "host": "127.0.0.1",
-        "port": port,
-        "served_model_name": _NAME,
-        "dtype": model.dtype,
-        "quantization": model.quantization,
-        "max_model_len": model.context,
-        "tensor_parallel_size": max(visible_gpus(), 1),
-        "generation_config": "vllm",  # or a model's own penalties would apply, on this engine alone
-        "structured_outputs_config": json.dumps({"backend": "xgrammar", "disable_any_whitespace": True}),
-        "disable_uvicorn_access_log": True,
-        **model.engine_options.model_dump(),
-    }
-    flags = [
-        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
-        for name, value in options.items()
-        if value
-    ]
-    return ["vllm", "serve", str(folder), *flags]
-
-
-@contextmanager
-def serve(folder: Path, model: Model) -> Iterator["VllmEngine"]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    key = secrets.token_hex()  # other users of the machine can reach loopback too
-    server = subprocess.Popen(
-        _command(folder, model, port), env={**os.environ, "VLLM_API_KEY": key}, stdin=subprocess.DEVNULL
-    )
+def is_healthy(client: openai.OpenAI) -> bool:
     try:
-        http = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
-        with openai.OpenAI(
-            base_url=f"http://127.0.0.1:{port}/v1", api_key=key, timeout=None, http_client=http
-        ) as client:
-            yield VllmEngine(client, _await_context(client, server))
-    finally:
-        server.terminate()
-        try:
-            server.wait(30)
-        except subprocess.TimeoutExpired:
-            server.kill()
-
-
-def _await_context(client: openai.OpenAI, server: "subprocess.Popen[bytes]") -> int:
-    while server.poll() is None:
-        try:
-            return int(client.with_options(max_retries=0).models.list().data[0].model_dump()["max_model_len"])
-        except openai.APIConnectionError:
-            time.sleep(0.25)
-    raise RuntimeError(f"vLLM exited with status {server.returncode} while starting")
+        client.with_options(max_retries=0).get(str(client.base_url.join("/health")), cast_to=bytes)
+    except openai.APIError:
+        return False
+    return True
 
 
 class VllmEngine:
-    def __init__(self, client: openai.OpenAI, context: int) -> None:
-        self._client = client
-        self._context = context
+    def __init__(self, client: openai.OpenAI, chat: Chat) -> None:
+        self._client, self._chat = client, chat
 
     def complete(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
         rest = iter(requests)
@@ -96,9 +41,9 @@ class VllmEngine:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _ask(self, request: Request, sampling: Sampling) -> Completion:
-        """A lost connection is raised: it means that the server has died, not that the row is bad."""
+        """An error of a server that has died is raised: it does not mean that the row is bad."""
         try:
-            if sampling.max_tokens < self._context:
+            if sampling.max_tokens < self._chat.context:
                 try:
                     return self._send(request, sampling, sampling.max_tokens)
                 except openai.BadRequestError as error:
@@ -109,26 +54,29 @@ class VllmEngine:
         except openai.APIStatusError as error:
             if _is_too_long(error):
                 return Completion(request.id, error=PROMPT_TOO_LONG)
+            if not is_healthy(self._client):
+                raise
             print(f"vLLM refused row {request.id}: {error.message}", flush=True)
             return Completion(request.id, error=f"server error {error.status_code}")
 
     def _send(self, request: Request, sampling: Sampling, max_tokens: int | None) -> Completion:
         schema = sampling.json_schema
         body: dict[str, Any] = {
-            "model": _NAME,
+            "model": SERVED_NAME,
             "messages": request.messages,
             "seed": request.seed,
             "max_completion_tokens": max_tokens,
             "response_format": schema and {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
             "return_prompt_text": True,
+            "return_token_ids": True,
             **sampling.model_dump(include={"temperature", "top_p", "top_k", "reasoning_effort"}),
         }
         reply: Any = self._client.post("/chat/completions", body=body, cast_to=object)
         choice, usage = reply["choices"][0], reply["usage"]
         reasoning, final = choice["message"].get("reasoning"), choice["message"].get("content") or ""
-        if reasoning is None:  # vLLM separates gpt-oss's channels itself; <think> tags come through as text
+        if reasoning is None:  # vLLM separates only gpt-oss's channels, and its text has lost special tokens
             opened = opens_reasoning(reply.get("prompt_text") or "") and not schema
-            reasoning, final = split_reasoning(final, opened)
+            reasoning, final = self._chat.split(choice["token_ids"], opened)
         cut_off = choice["finish_reason"] == "length"
         return Completion(
             request.id, reasoning.strip(), final.strip(), cut_off, usage["prompt_tokens"], usage["completion_tokens"]

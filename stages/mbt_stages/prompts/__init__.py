@@ -4,7 +4,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, Literal
 
-from jinja2 import StrictUndefined, Template, TemplateError, meta
+from jinja2 import StrictUndefined, Template, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from mbt_stages.engines.interface import Message
@@ -44,6 +44,10 @@ def variables_of(template: str) -> frozenset[str]:
     return frozenset(meta.find_undeclared_variables(_JINJA.parse(template)))
 
 
+def needs_other_files(template: str) -> bool:
+    return bool(list(meta.find_referenced_templates(_JINJA.parse(template))))
+
+
 @cache
 def _compile(template: str) -> Template:
     return _JINJA.from_string(template)
@@ -75,5 +79,5 @@ class Conversation(Settings):
             return [
                 {"role": turn.role, "content": _compile(turn.template).render(values).strip()} for turn in self.turns
             ]
-        except TemplateError as error:
+        except Exception as error:  # a template can raise whatever its expressions do
             raise UserError(f"A prompt template failed on question {question['id']}: {error}. Fix it.") from error

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from transformers import set_seed
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import split_tensor_dict
 
-from mbt_stages.answers import extract_answer, split_reasoning
+from mbt_stages.answers import extract_answer
 from mbt_stages.attempt import Attempt
 from mbt_stages.engines import uses_vllm
 from mbt_stages.errors import UserError
@@ -19,6 +20,8 @@ from mbt_stages.settings import row_seed
 from mbt_stages.stages.grpo import Grpo, GrpoOptions
 from mbt_stages.training.session import Session, fitted, shuffled
 from mbt_stages.work import Summary
+
+_ROLLOUT_ROWS = 32
 
 
 def group_advantages(rewards: torch.Tensor, epsilon: float = 1e-6) -> torch.Tensor:
@@ -47,14 +50,22 @@ class PaperTrainer(GRPOTrainer):
         return rewards
 
     def _generate_and_score_completions(self, inputs: list[Any]) -> dict[str, Any]:
-        # Seeded by the step, so that a resumed run samples what an unbroken one would.
+        # Seeded by the step, so that a resumed run samples what an unbroken one would. vLLM draws from NumPy too.
         process = self.accelerator.process_index
-        torch.manual_seed(row_seed(self.args.seed, f"process {process}", self.state.global_step))
+        set_seed(row_seed(self.args.seed, f"process {process}", self.state.global_step) % 2**32)
         batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
         # TRL divides by the sample standard deviation.
         advantages = group_advantages(self._batch_rewards.view(-1, self.num_generations))
         batch["advantages"] = advantages.view(self.accelerator.num_processes, -1)[process]
         return batch
+
+    def _generate_single_turn(self, prompts: list[list[int]], *rest: Any) -> Any:
+        """Without vLLM, TRL would sample a process's whole share of a batch in one call."""
+        sample = super()._generate_single_turn
+        if self.use_vllm:
+            return sample(prompts, *rest)
+        parts = (prompts[start : start + _ROLLOUT_ROWS] for start in range(0, len(prompts), _ROLLOUT_ROWS))
+        return [output for part in parts for output in sample(part, *rest)[0]], None
 
     def _prepare_inputs(self, inputs: list[Any]) -> dict[str, Any]:
         """As TRL's, without the shuffle that would scatter a group over several updates."""
@@ -102,7 +113,7 @@ def build_trainer(settings: Grpo, session: Session) -> tuple[PaperTrainer, Summa
     }
 
     def f1(completion_ids: list[list[int]], answer: list[str], aliases: list[list[str]], **_: Any) -> list[float]:
-        parts = [split_reasoning(chat.decode(tokens), chat.opens_reasoning) for tokens in completion_ids]
+        parts = [chat.split(tokens, chat.opens_reasoning) for tokens in completion_ids]
         if session.is_main:  # the latest batch's are published
             shown = zip(answer, parts, strict=True)
             write_samples(attempt, ({"Gold": gold, "Reasoning": part[0], "Reply": part[1]} for gold, part in shown))

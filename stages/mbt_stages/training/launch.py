@@ -44,7 +44,7 @@ def launch(train: Callable[[S, Attempt], Summary], settings: S, attempt: Attempt
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     status = subprocess.call([*torchrun, f"--nproc-per-node={processes}", "-m", __name__, str(attempt.folder)])
     if failure := read_record(attempt.folder / _FAILURE, Failure):
-        raise UserError(failure.message)
+        raise UserError(failure.message) if failure.permanent else RuntimeError(failure.message)
     summary = read_record(attempt.folder / _SUMMARY, Summary)
     if summary is None:
         raise RuntimeError(f"torchrun exited with status {status}")
@@ -55,9 +55,10 @@ def _run_rank(folder: Path) -> None:
     train, settings, attempt = pickle.loads((folder / _CALL).read_bytes())
     try:
         summary = train(settings, attempt)
-    except UserError as error:
-        write_record(folder / _FAILURE, Failure(message=str(error), permanent=True))
-        sys.exit(1)
+    except Exception as error:
+        if not (folder / _FAILURE).exists():  # the first is the cause, and the others only lost their peer
+            write_record(folder / _FAILURE, Failure.of(error))
+        raise
     if os.environ["RANK"] == "0":
         write_record(folder / _SUMMARY, summary)
 

@@ -23,9 +23,6 @@ from mbt_stages.training.launch import Placement
 from mbt_stages.weights import locate
 from mbt_stages.work import Summary
 
-_COMPLETE = "complete"
-"""Written last, so a checkpoint without it was cut short."""
-
 
 def shuffled(rows: int, seed: int, epoch: int) -> list[int]:
     return Random(row_seed(seed, "epoch", epoch)).sample(range(rows), rows)
@@ -42,6 +39,9 @@ class Session(TrainerCallback):
         self.chat = Chat(self.start, attempt.model)
         self.processes = int(os.environ.get("WORLD_SIZE", "1"))
         self.is_main = os.environ.get("RANK", "0") == "0"
+        self._sharded = self.processes > 1 and visible_gpus() > 0
+        # Written last, so a checkpoint without it was cut short. FSDP's checkpoints load only under FSDP.
+        self._marker = "complete-sharded" if self._sharded else "complete"
         self._save_multiple = 1
         self._saved = time.monotonic()
 
@@ -55,7 +55,6 @@ class Session(TrainerCallback):
         share = sequences_per_update // self.processes
         micro = max(size for size in range(1, self._placement.micro_batch_size + 1) if share % size == 0)
         on_gpu = visible_gpus() > 0
-        sharded = on_gpu and self.processes > 1
         return {
             "output_dir": str(self.attempt.folder),
             "seed": self._seed,
@@ -63,8 +62,10 @@ class Session(TrainerCallback):
             "gradient_accumulation_steps": share // micro,
             "use_cpu": not on_gpu,
             "bf16": computes_in_bfloat16(self.attempt.model),
-            "gradient_checkpointing": on_gpu and not sharded,
-            **({"fsdp": True, "fsdp_config": {"version": 2, "activation_checkpointing": True}} if sharded else {}),
+            "gradient_checkpointing": on_gpu and not self._sharded,
+            **(
+                {"fsdp": True, "fsdp_config": {"version": 2, "activation_checkpointing": True}} if self._sharded else {}
+            ),
             "save_strategy": "no",
             "logging_steps": 1,
             "logging_nan_inf_filter": False,
@@ -76,7 +77,7 @@ class Session(TrainerCallback):
         """Trains from the latest whole checkpoint of any attempt, and returns the last point of each curve."""
         self._save_multiple = save_multiple
         trainer.add_callback(self)
-        whole = [marker.parent for marker in self.attempt.left_behind(f"checkpoint-*/{_COMPLETE}")]
+        whole = [marker.parent for marker in self.attempt.left_behind(f"checkpoint-*/{self._marker}")]
         latest = max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
         if latest:
             print(f"Resuming from {latest.name}", flush=True)
@@ -115,8 +116,8 @@ class Session(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         PartialState().wait_for_everyone()
         if self.is_main:
-            older = list(self.attempt.folder.glob(f"checkpoint-*/{_COMPLETE}"))
-            Path(args.output_dir, f"checkpoint-{state.global_step}", _COMPLETE).touch()
+            older = list(self.attempt.folder.glob(f"checkpoint-*/{self._marker}"))
+            Path(args.output_dir, f"checkpoint-{state.global_step}", self._marker).touch()
             for marker in older:
                 marker.unlink()
                 shutil.rmtree(marker.parent)

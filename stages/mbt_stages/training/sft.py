@@ -1,5 +1,6 @@
 """The SFT loop."""
 
+import math
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -60,13 +61,16 @@ def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, Summary]
             f"All {len(traces)} training rows are longer than {limit} tokens. "
             "Raise `sft.max_length` or the student's `context`."
         )
+    order = row_order(len(fitting), options, settings.seed)
+    updates = len(order) // options.batch_size
     arguments = SFTConfig(
         **session.arguments(options.batch_size),
         learning_rate=options.learning_rate,
         num_train_epochs=1,
         train_sampling_strategy="sequential",
         lr_scheduler_type=options.schedule,
-        warmup_steps=options.warmup_ratio,  # below 1 it is a share
+        # Warm-up starts at a rate of 0, so a run of one update must have none.
+        warmup_steps=min(math.ceil(options.warmup_ratio * updates), updates - 1),
         weight_decay=options.weight_decay,
         max_grad_norm=options.max_grad_norm,
         max_length=None,
@@ -76,8 +80,9 @@ def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, Summary]
     rows = Dataset(pa.Table.from_batches([*fitting, filler]).combine_chunks(), fingerprint=attempt.step.key)
     if session.is_main:
         write_samples(attempt, _shown(chat, rows.take(len(fitting))))
-    ordered = rows.select(row_order(len(fitting), options, settings.seed))
-    trainer = SFTTrainer(session.load_model(), arguments, train_dataset=ordered, processing_class=chat.tokenizer)
+    trainer = SFTTrainer(
+        session.load_model(), arguments, train_dataset=rows.select(order), processing_class=chat.tokenizer
+    )
     return trainer, fitted(len(fitting), len(traces))
 
 
