@@ -71,9 +71,7 @@ def _why(step: Step, before: Step | None, steps: dict[str, Step]) -> str:
     return f"{', '.join(changed)} changed" if changed else "the model changed"
 
 
-def make_plan(
-    experiments: list[Experiment], earlier: list[Experiment], finished: Set[str], budget: int, prefix: str
-) -> Plan:
+def make_plan(experiments: list[Experiment], earlier: list[Experiment], finished: Set[str], prefix: str) -> Plan:
     plans = [experiment.wanted_steps() for experiment in experiments]
     steps: dict[str, Step] = {}
     for step in (step for plan in plans for step in plan):
@@ -100,6 +98,6 @@ def make_plan(
                 gpus=job.gpus,
                 steps=[s.name for s in job.steps],
             )
-            for job in simulate(plans, finished, budget, prefix)
+            for job in simulate(plans, finished, prefix)
         ],
     )

@@ -1,6 +1,7 @@
 """Decides which steps to start next. Pure: `plan` and `render` simulate it, and both runtimes follow it."""
 
 import re
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from itertools import count
 
@@ -96,11 +97,10 @@ def name_job(steps: list[Step], prefix: str, is_spent: Callable[[str], bool] = l
     return Job(name=next(name for name in names if not is_spent(name)), steps=steps)
 
 
-def simulate(experiments: Sequence[Sequence[Step]], finished: Set[str], budget: int, prefix: str) -> list[Job]:
-    """The Jobs of an undisturbed run, if all that start together end together."""
+def simulate(experiments: Sequence[Sequence[Step]], finished: Set[str], prefix: str) -> list[Job]:
+    """The Jobs of an undisturbed run, with GPUs for all. A budget delays Jobs, and may split those with no model."""
     done, jobs = set(finished), []
-    budget = max([budget, *(step.gpus for steps in experiments for step in steps)])
-    while wave := next_jobs(experiments, done, set(), set(), budget):
+    while wave := next_jobs(experiments, done, set(), set(), sys.maxsize):
         jobs += [name_job(steps, prefix) for steps in wave]
         done.update(step.key for steps in wave for step in steps)
     return jobs

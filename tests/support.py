@@ -89,7 +89,7 @@ class Bench:
         for step in reversed(self.experiment.wanted_steps()):
             wanted.update(step.needs if step.key in wanted else ())
         steps = [step for step in self.experiment.wanted_steps() if step.key in wanted]
-        for job in simulate([steps], self.store.finished(), 1, "test"):
+        for job in simulate([steps], self.store.finished(), "test"):
             self.store.add_job(job)
             if not Worker(self.store, job).run():
                 break

@@ -57,10 +57,9 @@ def render(
     """Print the Kubernetes Jobs that a spec compiles to, offline."""
     [loaded] = options.load([spec])
     where = Site.from_values(read_text(site), str(site)) if site else Site()
-    capacity = Capacity.of(where)
-    steps = compile_spec(loaded, options.cells(loaded), Sources(None), capacity).wanted_steps()
+    steps = compile_spec(loaded, options.cells(loaded), Sources(None), Capacity.of(where)).wanted_steps()
     unknown = unresolved(steps)
-    for job in simulate([steps], set(), capacity.budget, where.release):
+    for job in simulate([steps], set(), where.release):
         print("---", manifest(job, where, placeholder=any(step.key in unknown for step in job.steps)), sep="\n")
 
 
@@ -73,7 +72,7 @@ def _plan(options: Options, specs: list[LoadedSpec], lab: Lab) -> Plan:
     earlier = [lab.experiment(experiment.name) for experiment in experiments if experiment.name in applied]
     finished = lab.finished([key for experiment in experiments for key in experiment.steps])
     prefix = LocalRuntime.prefix if options.is_local(specs) else Site().release
-    return make_plan(experiments, earlier, set(finished), capacity.budget, prefix)
+    return make_plan(experiments, earlier, set(finished), prefix)
 
 
 def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
