@@ -11,15 +11,15 @@ from mbt_stages.attempt import Attempt
 from mbt_stages.stages.grpo import Grpo
 from mbt_stages.store import Store
 from mbt_stages.training.grpo import build_trainer
-from mbt_stages.training.session import Session
+from mbt_stages.training.harness import Harness
 from mbt_stages.work import Step
 
 
 def main(folder):
     store, step = Store(folder / "store"), Step.model_validate_json((folder / "step.json").read_text())
     settings = Grpo.model_validate(step.settings)
-    session = Session(Attempt(store, "test", step, store.attempts(step.key) / "1", None), settings.options, 0)
-    trainer, _ = build_trainer(settings, session)
+    harness = Harness(Attempt(store, "test", step, store.attempts(step.key) / "1", None), settings.options, 0)
+    trainer, _ = build_trainer(settings, harness)
     sample, gaps = trainer.vllm_generation.generate, []
 
     @torch.no_grad()
@@ -37,7 +37,7 @@ def main(folder):
         return result
 
     trainer.vllm_generation.generate = watched
-    session.train(trainer)
+    harness.train(trainer)
     (folder / "gaps.json").write_text(json.dumps(gaps))
 
 

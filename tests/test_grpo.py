@@ -19,8 +19,8 @@ from mbt_stages.metrics import score
 from mbt_stages.stages.grpo import GrpoOptions
 from mbt_stages.store import CHECKPOINT
 from mbt_stages.training import grpo
+from mbt_stages.training.harness import Harness
 from mbt_stages.training.launch import launch
-from mbt_stages.training.session import Session
 from support import SPECS, Bench, weights_of
 
 
@@ -55,8 +55,8 @@ def test_loss_and_gradient_equal_equations_8_and_9(toy_spec, toy_model, tmp_path
     changes = ["grpo.learning_rate=0.02", "grpo.kl_coefficient=0.3", "grpo.max_grad_norm=1e9", "grpo.group_size=24"]
     changes += ["methods=[mbt-s]", "sft.epochs=4", "grpo.max_tokens=24"]  # after a little SFT, rewards vary
     settings, attempt = bench_for(tmp_path / "store", toy_spec, *changes).attempt("/grpo")
-    session = Session(attempt, settings.options, 0)
-    trainer, _ = grpo.build_trainer(settings, session)
+    harness = Harness(attempt, settings.options, 0)
+    trainer, _ = grpo.build_trainer(settings, harness)
     batches, updates = [], []
     sample = trainer._generate_single_turn
 
@@ -73,7 +73,7 @@ def test_loss_and_gradient_equal_equations_8_and_9(toy_spec, toy_model, tmp_path
 
     monkeypatch.setattr(trainer, "_generate_single_turn", record_rollouts)
     trainer.add_callback(RecordUpdates())
-    session.train(trainer)
+    harness.train(trainer)
     assert (len(batches), len(updates)) == (2, 4)
 
     def model_at(update):
@@ -88,7 +88,7 @@ def test_loss_and_gradient_equal_equations_8_and_9(toy_spec, toy_model, tmp_path
         for start in (48 * (update % 2), 48 * (update % 2) + 24):
             group = outputs[start : start + 24]
             rewards = [
-                score(extract_answer(session.chat.tokenizer.decode(output, skip_special_tokens=True)), "yes").f1
+                score(extract_answer(harness.chat.tokenizer.decode(output, skip_special_tokens=True)), "yes").f1
                 for output in group
             ]
             groups.append((prompts[start], group, rewards))
@@ -100,7 +100,7 @@ def test_loss_and_gradient_equal_equations_8_and_9(toy_spec, toy_model, tmp_path
         assert max(gradient.abs().max() for gradient in gradients.values()) > 1e-3
         torch.testing.assert_close(gradients, {n: p.grad for n, p in policy.named_parameters()}, atol=2e-5, rtol=1e-3)
     assert clipped, "the test never reached the clip"
-    asked = {tuple(session.chat.prompt(settings.conversation.messages(row))) for row in attempt.rows("questions")}
+    asked = {tuple(harness.chat.prompt(settings.conversation.messages(row))) for row in attempt.rows("questions")}
     assert {tuple(prompt) for prompts, _ in batches for prompt in prompts} <= asked
 
 
@@ -111,7 +111,7 @@ def test_equal_rewards_have_no_advantage():
 def test_the_papers_settings_reach_the_trainer(toy_spec, tmp_path):
     bench = bench_for(tmp_path / "store", toy_spec, "grpo=null", "grpo={max_tokens: 64}")
     settings, attempt = bench.attempt("/grpo")
-    trainer, _ = grpo.build_trainer(settings, Session(attempt, settings.options, 0))
+    trainer, _ = grpo.build_trainer(settings, Harness(attempt, settings.options, 0))
     args = trainer.args
     assert (args.generation_batch_size, args.num_generations, args.max_steps) == (512 * 8, 8, 60 * 2)
     assert args.per_device_train_batch_size * args.gradient_accumulation_steps == 256 * 8

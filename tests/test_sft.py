@@ -11,8 +11,8 @@ from mbt_stages.model import Model, Weights
 from mbt_stages.stages import generate
 from mbt_stages.store import CHECKPOINT
 from mbt_stages.training import sft
+from mbt_stages.training.harness import Harness
 from mbt_stages.training.launch import launch
-from mbt_stages.training.session import Session
 from models import save_random_model
 from support import Bench, weights_of, write_jsonl
 
@@ -56,7 +56,7 @@ def test_sft_trains_on_exactly_the_target_after_exactly_the_prompt_that_evaluati
     bench = Bench(tmp_path / "store", toy_spec, *changes)
     monkeypatch.setattr("mbt_stages.worker.Worker._start_engine", lambda *_: Teacher())
     settings, attempt = bench.attempt("/sft")
-    trainer, _ = sft.build_trainer(settings, Session(attempt, settings.options, 0))
+    trainer, _ = sft.build_trainer(settings, Harness(attempt, settings.options, 0))
     [batch] = trainer.get_train_dataloader()
     tokens, labels = batch["input_ids"][0].tolist(), batch["labels"][0].tolist()
 
@@ -94,7 +94,7 @@ def trained(folder, spec, *changes, processes=1):
 def test_the_papers_settings_reach_the_trainer(toy_spec, tmp_path):
     settings, attempt = Bench(tmp_path / "store", toy_spec, "sft=null", "sft={}").attempt("/sft")
     settings = settings.model_copy(update={"options": settings.options.model_copy(update={"epochs": 700})})
-    args = sft.build_trainer(settings, Session(attempt, settings.options, 0))[0].args
+    args = sft.build_trainer(settings, Harness(attempt, settings.options, 0))[0].args
     assert args.per_device_train_batch_size * args.gradient_accumulation_steps == 128
     assert (args.learning_rate, args.num_train_epochs, args.max_grad_norm, args.weight_decay) == (1e-4, 1, 0.3, 0)
     assert (args.lr_scheduler_type, args.get_warmup_steps(700), args.max_length) == ("cosine", 70, None)

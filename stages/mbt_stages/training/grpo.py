@@ -18,7 +18,7 @@ from mbt_stages.metrics import score
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import row_seed
 from mbt_stages.stages.grpo import Grpo, GrpoOptions
-from mbt_stages.training.session import Session, fitted, shuffled
+from mbt_stages.training.harness import Harness, fitted, shuffled
 from mbt_stages.work import Summary
 
 _ROLLOUT_ROWS = 32
@@ -95,8 +95,8 @@ def _rollout_arguments(options: GrpoOptions, attempt: Attempt, longest_prompt: i
     }
 
 
-def build_trainer(settings: Grpo, session: Session) -> tuple[PaperTrainer, Summary]:
-    options, attempt, chat = settings.options, session.attempt, session.chat
+def build_trainer(settings: Grpo, harness: Harness) -> tuple[PaperTrainer, Summary]:
+    options, attempt, chat = settings.options, harness.attempt, harness.chat
     lengths = [len(chat.prompt(settings.conversation.messages(question))) for question in attempt.rows("questions")]
     fitting = [index for index, length in enumerate(lengths) if length + options.max_tokens <= chat.context]
     if not fitting:
@@ -104,7 +104,7 @@ def build_trainer(settings: Grpo, session: Session) -> tuple[PaperTrainer, Summa
             f"No training prompt leaves room for {options.max_tokens} new tokens in a context of {chat.context}. "
             "Lower `grpo.max_tokens`, or raise the student's `context`."
         )
-    order = [fitting[place] for place in prompt_order(len(fitting), options, settings.seed, session.processes)]
+    order = [fitting[place] for place in prompt_order(len(fitting), options, settings.seed, harness.processes)]
     used = set(order)
     rows = {
         index: {"prompt": settings.conversation.messages(row), "answer": row["answer"], "aliases": row["aliases"]}
@@ -114,14 +114,14 @@ def build_trainer(settings: Grpo, session: Session) -> tuple[PaperTrainer, Summa
 
     def f1(completion_ids: list[list[int]], answer: list[str], aliases: list[list[str]], **_: Any) -> list[float]:
         parts = [chat.split(tokens, chat.opens_reasoning) for tokens in completion_ids]
-        if session.is_main:  # the latest batch's are published
+        if harness.is_main:  # the latest batch's are published
             shown = zip(answer, parts, strict=True)
             write_samples(attempt, ({"Gold": gold, "Reasoning": part[0], "Reply": part[1]} for gold, part in shown))
         graded = zip(parts, answer, aliases, strict=True)
         return [score(extract_answer(final), gold, others, settings.scorer).f1 for (_, final), gold, others in graded]
 
     arguments = GRPOConfig(
-        **session.arguments(options.prompts_per_update * options.group_size),
+        **harness.arguments(options.prompts_per_update * options.group_size),
         **_rollout_arguments(options, attempt, max(lengths[index] for index in used)),
         max_steps=options.steps * options.updates_per_batch,
         generation_batch_size=options.batch_size * options.group_size,
@@ -138,13 +138,13 @@ def build_trainer(settings: Grpo, session: Session) -> tuple[PaperTrainer, Summa
         max_grad_norm=options.max_grad_norm,
     )
     dataset = Dataset.from_list([rows[index] for index in order])
-    trainer = PaperTrainer(session.load_model(), f1, arguments, train_dataset=dataset, processing_class=chat.tokenizer)
+    trainer = PaperTrainer(harness.load_model(), f1, arguments, train_dataset=dataset, processing_class=chat.tokenizer)
     return trainer, fitted(len(fitting), len(lengths))
 
 
 def train(settings: Grpo, attempt: Attempt) -> Summary:
-    session = Session(attempt, settings.options, settings.seed)
-    trainer, summary = build_trainer(settings, session)
+    harness = Harness(attempt, settings.options, settings.seed)
+    trainer, summary = build_trainer(settings, harness)
     # Rollouts are not saved, so a checkpoint is taken only between batches.
-    summary.metrics = session.train(trainer, save_multiple=settings.options.updates_per_batch)
+    summary.metrics = harness.train(trainer, save_multiple=settings.options.updates_per_batch)
     return summary

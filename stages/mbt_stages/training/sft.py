@@ -14,7 +14,7 @@ from mbt_stages.errors import UserError
 from mbt_stages.files import Row
 from mbt_stages.samples import write_samples
 from mbt_stages.stages.sft import Sft, SftOptions
-from mbt_stages.training.session import Session, fitted, shuffled
+from mbt_stages.training.harness import Harness, fitted, shuffled
 from mbt_stages.work import Summary
 
 IGNORED = -100
@@ -46,8 +46,8 @@ def _shown(chat: Chat, rows: Dataset) -> Iterator[dict[str, str]]:
         yield {"Prompt": chat.tokenizer.decode(prompt), "Trained on": chat.tokenizer.decode(target)}
 
 
-def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, Summary]:
-    options, attempt, chat = settings.options, session.attempt, session.chat
+def build_trainer(settings: Sft, harness: Harness) -> tuple[SFTTrainer, Summary]:
+    options, attempt, chat = settings.options, harness.attempt, harness.chat
     traces = attempt.by_id("traces", ["reasoning", "final"])
     limit = min(options.max_length, chat.context)
     examples = (
@@ -64,7 +64,7 @@ def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, Summary]
     order = row_order(len(fitting), options, settings.seed)
     updates = len(order) // options.batch_size
     arguments = SFTConfig(
-        **session.arguments(options.batch_size),
+        **harness.arguments(options.batch_size),
         learning_rate=options.learning_rate,
         num_train_epochs=1,
         train_sampling_strategy="sequential",
@@ -78,16 +78,16 @@ def build_trainer(settings: Sft, session: Session) -> tuple[SFTTrainer, Summary]
     )
     filler = pa.RecordBatch.from_pylist([{"input_ids": [chat.end_of_turn] * 2, "labels": [IGNORED] * 2}], _SCHEMA)
     rows = Dataset(pa.Table.from_batches([*fitting, filler]).combine_chunks(), fingerprint=attempt.step.key)
-    if session.is_main:
+    if harness.is_main:
         write_samples(attempt, _shown(chat, rows.take(len(fitting))))
     trainer = SFTTrainer(
-        session.load_model(), arguments, train_dataset=rows.select(order), processing_class=chat.tokenizer
+        harness.load_model(), arguments, train_dataset=rows.select(order), processing_class=chat.tokenizer
     )
     return trainer, fitted(len(fitting), len(traces))
 
 
 def train(settings: Sft, attempt: Attempt) -> Summary:
-    session = Session(attempt, settings.options, settings.seed)
-    trainer, summary = build_trainer(settings, session)
-    summary.metrics = session.train(trainer)
+    harness = Harness(attempt, settings.options, settings.seed)
+    trainer, summary = build_trainer(settings, harness)
+    summary.metrics = harness.train(trainer)
     return summary

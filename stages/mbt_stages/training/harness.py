@@ -32,7 +32,7 @@ def fitted(rows: int, out_of: int) -> Summary:
     return Summary(rows=rows, dropped={"too long": out_of - rows} if rows < out_of else {})
 
 
-class Session(TrainerCallback):
+class Harness(TrainerCallback):
     def __init__(self, attempt: Attempt, placement: Placement, seed: int) -> None:
         self.attempt, self._placement, self._seed = attempt, placement, seed
         self.start = locate(attempt.model.weights, attempt.store)
