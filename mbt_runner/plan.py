@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from mbt_runner.experiment import Experiment
-from mbt_runner.schedule import downstream, simulate
+from mbt_runner.schedule import by_key, downstream, simulate
 from mbt_runner.sources import UNRESOLVED
 from mbt_stages.settings import digest
 from mbt_stages.stages import STAGES
@@ -73,9 +73,7 @@ def _why(step: Step, before: Step | None, steps: dict[str, Step]) -> str:
 
 def make_plan(experiments: list[Experiment], earlier: list[Experiment], finished: Set[str], prefix: str) -> Plan:
     plans = [experiment.wanted_steps() for experiment in experiments]
-    steps: dict[str, Step] = {}
-    for step in (step for plan in plans for step in plan):
-        steps.setdefault(step.key, step)
+    steps = by_key(plans)
     before = {step.name: step for experiment in earlier for step in experiment.steps.values()}
     unknown = unresolved(list(steps.values()))
 

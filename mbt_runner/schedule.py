@@ -29,6 +29,11 @@ def downstream(steps: Iterable[Step], keys: Iterable[str]) -> set[str]:
     return reached
 
 
+def by_key(experiments: Iterable[Iterable[Step]]) -> dict[str, Step]:
+    """A shared step is as the latest experiment describes it, so that more GPUs or a smaller micro-batch apply."""
+    return {step.key: step for steps in experiments for step in steps}
+
+
 def _sharing(step: Step) -> Hashable:
     """Steps for which this is equal can share a Job."""
     if step.kind == "training":
@@ -57,8 +62,7 @@ def next_jobs(
     experiments: Sequence[Sequence[Step]], finished: Set[str], running: Set[str], failed: Set[str], free_gpus: int
 ) -> list[list[Step]]:
     """The steps of each Job to start now, longest remaining chain first. Experiments are oldest first."""
-    # A shared step runs as the latest experiment describes it, so that more GPUs or a smaller micro-batch take effect.
-    latest = {step.key: step for steps in experiments for step in steps}
+    latest = by_key(experiments)
     groups: dict[Hashable, dict[str, Step]] = {}
     urgent: set[Hashable] = set()
     priority: dict[str, int] = {}

@@ -88,6 +88,12 @@ def test_plan_says_what_is_reused_and_why_the_rest_runs(toy_spec, tmp_path):
     ]
 
 
+def test_a_plan_of_two_specs_names_a_shared_step_as_its_job_does(toy_spec, tmp_path):
+    (tmp_path / "other.yaml").write_text("extends: toy.yaml\nmethods: [{method: base, label: plain}]")
+    plan = json.loads(mbt_run("plan", toy_spec, "other.yaml", "--json", cwd=tmp_path).stdout)
+    assert {step["name"] for step in plan["steps"]} == {name for job in plan["jobs"] for name in job["steps"]}
+
+
 def test_plan_goes_on_without_a_hub_or_a_cluster(tmp_path):
     env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     result = mbt_run("plan", SPECS / "table1.yaml", "--json", env=env)

@@ -22,6 +22,7 @@ from mbt_runner.compiler import compile_spec
 from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
 from mbt_runner.report.formats import print_table
+from mbt_runner.schedule import by_key
 from mbt_runner.sources import Sources
 from mbt_runner.spec.load import LoadedSpec
 from mbt_runner.status import Status
@@ -113,7 +114,7 @@ def apply(
     capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=update, keep=True))
     experiments = [_compile(options, spec, lab, sources, capacity) for spec in loaded]
     names = [experiment.name for experiment in experiments]
-    steps = {step.key: step for experiment in experiments for step in experiment.wanted_steps()}
+    steps = by_key(experiment.wanted_steps() for experiment in experiments)
     finished = set(lab.finished(list(steps)))
     missing = [step for key, step in steps.items() if key not in finished]
     capacity.check(missing)
