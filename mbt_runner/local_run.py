@@ -2,7 +2,6 @@
 
 import fcntl
 import importlib.util
-import shutil
 import subprocess
 import sys
 import time
@@ -15,7 +14,7 @@ from mbt_runner.records import Records
 from mbt_runner.runner import Runner
 from mbt_runner.runtimes.local import LocalRuntime
 from mbt_runner.tracker import tracking
-from mbt_stages.engines import NEEDS_VLLM
+from mbt_stages.engines import can_use_vllm
 from mbt_stages.errors import UserError
 from mbt_stages.store import Store
 from mbt_stages.work import Step
@@ -35,11 +34,10 @@ def require(*modules: str) -> None:
 def check_installed(steps: list[Step], capacity: Capacity, say: Callable[[str], None]) -> None:
     if steps:
         require(*_LOCAL_EXTRA)
-    engines = set() if shutil.which("vllm") else {step.model.engine for step in steps if step.model}
-    if "vllm" in engines:
-        raise UserError(NEEDS_VLLM)
-    if None in engines and capacity.gpus:
-        say("vLLM is not installed, so the GPUs will generate with transformers. The `gpu` extra is much faster.")
+    models = {step.model.engine: step.model for step in steps if step.model}
+    without_vllm = [engine for engine, model in models.items() if not can_use_vllm(model)]
+    if None in without_vllm and capacity.gpus:
+        say("vLLM is not installed, so the GPUs will generate with transformers. The `gpu` extra installs it.")
 
 
 @contextmanager

@@ -82,7 +82,11 @@ def status_of(store: Store, experiment: Experiment, cancelled: bool) -> Status:
             rows[-1].done, rows[-1].total = progress.done, progress.total
     states = {row.state for row in rows}
     status = Status(
-        name=experiment.name, state="finished", in_mlflow=not unsent(store, experiment), fault=live.fault, steps=rows
+        name=experiment.name,
+        state="finished",
+        in_mlflow=not unsent(store, experiment, finished),
+        fault=live.fault,
+        steps=rows,
     )
     if states & {"running", "waiting"}:
         status.state = "cancelled" if cancelled else "running" if attended else "stopped"

@@ -36,9 +36,9 @@ def _unsent_cells(experiment: Experiment, sent: set[str]) -> dict[str, tuple[Cel
     return found
 
 
-def unsent(store: Store, experiment: Experiment) -> bool:
+def unsent(store: Store, experiment: Experiment, finished: set[str]) -> bool:
     sent = all_receipts(store)
-    return bool((experiment.steps.keys() & store.finished()) - sent or _unsent_cells(experiment, sent))
+    return bool((experiment.steps.keys() & finished) - sent or _unsent_cells(experiment, sent))
 
 
 def _send_cell(runs: "Runs", store: Store, experiment: Experiment, cell: CellRecord, base: CellRecord) -> Receipt:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -56,6 +57,11 @@ def eventually(check, seconds=120, pause=0.05):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
         time.sleep(pause)
     return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def fixed_pin(kind, repo, revision):

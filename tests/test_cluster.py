@@ -6,7 +6,6 @@ MBT_TEST_IMAGE is an image with mbt-runner[local], in which this machine's Huggi
 import csv
 import json
 import os
-import socket
 import subprocess
 import uuid
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ from mlflow import MlflowClient, MlflowException
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from models import STUDENT
-from support import MBT_RUN, ROOT, SPECS, eventually, lacking, mbt_run
+from support import MBT_RUN, ROOT, SPECS, eventually, free_port, lacking, mbt_run
 
 
 class Namespace:
@@ -140,8 +139,7 @@ grpo: {{steps: 1, batch_size: 1, group_size: 2, max_tokens: 16}}
 
     table = list(csv.DictReader(lab.mbt_run("report", "real", "--format", "csv").stdout.splitlines()))
     assert len(table) == 2 * 2 * 5
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with lab.background("ui", "--port", port):
         client = MlflowClient(f"http://127.0.0.1:{port}")
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import signal
-import socket
 import subprocess
 import urllib.request
 from contextlib import suppress
@@ -14,7 +13,7 @@ import torch
 from conftest import downloaded
 from mbt_stages.store import CHECKPOINT, Store
 from models import JUDGE
-from support import MBT_RUN, SPECS, Bench, eventually, mbt_run, weights_of
+from support import MBT_RUN, SPECS, Bench, eventually, free_port, mbt_run, weights_of
 
 
 def test_the_demo_trains_models_that_answer_unseen_questions_and_runs_nothing_twice(small_model, tmp_path):
@@ -113,8 +112,7 @@ def test_a_filter_that_keeps_no_rows_stops_only_what_needs_it(toy_spec, tmp_path
         "blocked",
     )
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
 
     def experiments():
         with suppress(OSError):

@@ -10,14 +10,19 @@ from mbt_stages.errors import UserError
 from mbt_stages.hardware import visible_gpus
 from mbt_stages.model import Model
 
-NEEDS_VLLM = "`engine: vllm` needs vLLM. In the checkout, run `uv sync --extra gpu` or `pip install '.[gpu]'`."
+
+def can_use_vllm(model: Model) -> bool:
+    """Whether vLLM is installed. A model that asks for it where it is not is refused. This imports no torch."""
+    installed = shutil.which("vllm") is not None
+    if model.engine == "vllm" and not installed:
+        raise UserError(
+            "`engine: vllm` needs vLLM. In the checkout, run `uv sync --extra gpu` or `pip install '.[gpu]'`."
+        )
+    return installed
 
 
 def uses_vllm(model: Model) -> bool:
-    installed = shutil.which("vllm") is not None
-    if model.engine == "vllm" and not installed:
-        raise UserError(NEEDS_VLLM)
-    return model.engine == "vllm" if model.engine else installed and visible_gpus() > 0
+    return can_use_vllm(model) and (model.engine == "vllm" if model.engine else visible_gpus() > 0)
 
 
 @contextmanager
