@@ -1,19 +1,26 @@
 """The record of an applied spec. The scheduler and the report read this, never the spec."""
 
-from typing import Any
+from collections.abc import Set
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from mbt_stages.model import Key
+from mbt_stages.rubrics import RubricName
 from mbt_stages.work import FORMAT, Step
+
+Across = Literal["datasets", "scales", "metrics"]
 
 
 class Evaluation(BaseModel):
     """The steps that evaluate one cell on one dataset."""
 
+    questions: Key
     outputs: Key
     score: Key
-    judge: Key | None = None
+    judges: dict[RubricName, Key]
+    paper: dict[str, float]
+    """The paper's values, of the metrics for which this is the paper's set-up."""
 
 
 class CellRecord(BaseModel):
@@ -34,12 +41,48 @@ class CellRecord(BaseModel):
         return self.scale, self.method, self.seed
 
 
+class ViewRow(BaseModel):
+    scale: str
+    method: str
+    stem: str
+    """The method's label without its swept values."""
+    swept: dict[str, str]
+    group: str | None
+    hidden: bool
+    sft: bool
+    grpo: bool
+
+
+class View(BaseModel):
+    """What one spec's table and figure show. An experiment has several if its spec includes others."""
+
+    name: str
+    title: str | None
+    across: Across
+    show_training: bool
+    datasets: list[str]
+    metrics: list[str]
+    rows: list[ViewRow]
+
+    @property
+    def heading(self) -> str:
+        return self.title or self.name
+
+
+def showing_only(views: list[View], rows: Set[tuple[str, str]]) -> list[View]:
+    """The views cut down to these scales and labels. One that has nothing left to show goes."""
+    cut = [
+        view.model_copy(update={"rows": [row for row in view.rows if (row.scale, row.method) in rows]})
+        for view in views
+    ]
+    return [view for view in cut if not all(row.hidden for row in view.rows)]
+
+
 class Experiment(BaseModel):
     format: int = FORMAT
     name: str
     spec_digest: str
-    datasets: list[str]
-    metrics: list[str]
+    views: list[View]
     cells: list[CellRecord]
     steps: dict[Key, Step]
 
@@ -48,9 +91,10 @@ class Experiment(BaseModel):
         keys = dict.fromkeys(key for cell in self.cells if cell.wanted for key in cell.steps)
         return [self.steps[key] for key in keys]
 
-    def bases(self) -> dict[tuple[str, int], CellRecord]:
-        """The cell that others are compared with, by scale and seed. Of several `base` rows it is the first."""
-        return {(cell.scale, cell.seed): cell for cell in reversed(self.cells) if cell.is_base}
+    def bases(self) -> dict[tuple[str, int, str], CellRecord]:
+        """The cell that others are compared with, by scale, seed and dataset. Of several it is the first."""
+        bases = [cell for cell in reversed(self.cells) if cell.is_base]
+        return {(cell.scale, cell.seed, dataset): cell for cell in bases for dataset in cell.evaluations}
 
     def wanting_only(self, part: "Experiment") -> "Experiment":
         """Runs the cells of `part`, and keeps the rest in the table."""

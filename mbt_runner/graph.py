@@ -1,7 +1,7 @@
 """Keyed steps: equal work gets one key, so it is one step."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from mbt_stages.attempt import S, Stage
 from mbt_stages.model import Model
@@ -10,7 +10,8 @@ from mbt_stages.work import Step
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self.steps: dict[str, Step] = {}
         self._names: Counter[str] = Counter()
 
@@ -30,7 +31,7 @@ class Graph:
             self._names[name] += 1
             self.steps[key] = Step(
                 key=key,
-                name=name if self._names[name] == 1 else f"{name}-{self._names[name]}",
+                name=self._prefix + (name if self._names[name] == 1 else f"{name}-{self._names[name]}"),
                 stage=stage.name,
                 version=stage.version,
                 kind=stage.kind,
@@ -42,16 +43,17 @@ class Graph:
             )
         return key
 
-    def with_ancestors(self, keys: Iterable[str]) -> list[str]:
-        """The keys and all that they need, each after its inputs."""
-        found: dict[str, None] = {}
 
-        def visit(key: str) -> None:
-            if key not in found:
-                for need in self.steps[key].needs:
-                    visit(need)
-                found[key] = None
+def with_ancestors(steps: Mapping[str, Step], keys: Iterable[str]) -> list[str]:
+    """The keys and all that they need, each after its inputs."""
+    found: dict[str, None] = {}
 
-        for key in keys:
-            visit(key)
-        return list(found)
+    def visit(key: str) -> None:
+        if key not in found:
+            for need in steps[key].needs:
+                visit(need)
+            found[key] = None
+
+    for key in keys:
+        visit(key)
+    return list(found)

@@ -10,7 +10,8 @@ from mbt_runner.capacity import Capacity
 from mbt_runner.experiment import Experiment
 from mbt_runner.pins import Pin, RepoKind, look_up
 from mbt_runner.records import Records
-from mbt_runner.report.results import Report, Results
+from mbt_runner.report.examples import Example, examples
+from mbt_runner.report.model import Report
 from mbt_runner.spec.schema import Name
 from mbt_runner.status import Status, status_of
 from mbt_stages.errors import UserError, suggest
@@ -91,8 +92,14 @@ class Lab:
     def cancel(self, name: Name) -> None:
         self._records.cancel(self.experiment(name).name)
 
-    def report(self, name: Name) -> Report:
-        return Results(self._store, self.experiment(name)).report()
+    def report(self, experiment: Experiment) -> Report:
+        """Of whichever of its steps the store has, whoever ran them."""
+        from mbt_runner.report.results import Results
+
+        return Results(self._store, experiment).report()
+
+    def examples(self, name: Name) -> list[Example]:
+        return examples(self._store, self.experiment(name))
 
     def logs(self, name: Name, step: str, read: dict[str, int]) -> list[LogPart]:
         """What is new in the logs of the Jobs that ran matching steps, oldest Job first. A long log gives its end."""

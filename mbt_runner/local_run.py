@@ -34,7 +34,7 @@ def require(*modules: str) -> None:
 def check_installed(steps: list[Step], capacity: Capacity, say: Callable[[str], None]) -> None:
     if steps:
         require(*_LOCAL_EXTRA)
-    models = {step.model.engine: step.model for step in steps if step.model}
+    models = {step.model.engine: step.model for step in steps if step.model and step.kind != "pruning"}
     without_vllm = [engine for engine, model in models.items() if not can_use_vllm(model)]
     if None in without_vllm and capacity.gpus:
         say("vLLM is not installed, so the GPUs will generate with transformers. The `gpu` extra installs it.")

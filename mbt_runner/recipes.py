@@ -1,4 +1,4 @@
-"""The paper's methods. Each says where traces come from, which are kept, and what training follows."""
+"""The paper's methods. Each says where traces come from, which are kept, how they change, and what training follows."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,17 +6,19 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Recipe:
-    traces: Literal["student", "synthesis"] | None = None
-    """Who writes the traces that SFT trains on. Without traces there is no SFT."""
+    traces: Literal["student", "teacher", "distilled", "synthesis"] | None = None
+    """Who writes the traces that SFT trains on. `distilled` is the student after `distill`. No traces, no SFT."""
     rewrite: bool = False
     """The teacher rewrites them in five phases."""
     keep: Literal["all", "exact_match"] = "all"
+    prune: Literal["tokenskip", "limopro"] | None = None
     grpo: bool = False
     system_prompt: bool = False
     """Evaluation adds the five-phase system prompt."""
 
     @property
-    def uses_teacher(self) -> bool:
+    def in_five_phases(self) -> bool:
+        """The traces are the teacher's final message, written with the gold answer in view."""
         return self.traces == "synthesis" or self.rewrite
 
     @property
@@ -29,10 +31,16 @@ RECIPES = {
     "prompt": Recipe(system_prompt=True),
     "grpo": Recipe(grpo=True),
     "rs": Recipe(traces="student", keep="exact_match"),
+    "tokenskip": Recipe(traces="student", keep="exact_match", prune="tokenskip"),
+    "distill": Recipe(traces="teacher", keep="exact_match"),
+    "distill+grpo": Recipe(traces="teacher", keep="exact_match", grpo=True),
+    "limopro": Recipe(traces="teacher", keep="exact_match", prune="limopro"),
     "mbt-s": Recipe(traces="synthesis", grpo=True),
     "mbt-s-sft": Recipe(traces="synthesis"),
     "mbt-r": Recipe(traces="student", rewrite=True, grpo=True),
     "mbt-r-sft": Recipe(traces="student", rewrite=True),
+    "direct-r": Recipe(traces="teacher", rewrite=True),
+    "distill-r": Recipe(traces="distilled", rewrite=True),
 }
 
 

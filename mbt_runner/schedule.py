@@ -39,7 +39,7 @@ def _sharing(step: Step) -> Hashable:
     if step.kind == "training":
         return step.key
     model = step.model
-    return model and (digest(model), model.engine, model.engine_options, step.gpus)
+    return model and (step.kind, digest(model), model.engine, model.engine_options, step.gpus)
 
 
 def _chain_lengths(steps: Sequence[Step]) -> dict[str, int]:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mbt_runner.pins import Pin, RepoKind
-from mbt_runner.spec.schema import DatasetSpec, ModelSpec
+from mbt_runner.spec.models import ModelSpec, SourceSpec
 from mbt_stages.errors import UserError
 from mbt_stages.model import Weights
-from mbt_stages.stages.load import Load
+from mbt_stages.stages.load import Source
 from mbt_stages.store import sha256
 from mbt_stages.weights import MODEL_FILES
 
@@ -45,23 +45,13 @@ class Sources:
         pin = self._pin("model", model.model, model.revision)
         return Weights(name=model.model, size=pin.size, hub=model.model, commit=pin.commit)
 
-    def dataset(self, dataset: DatasetSpec, seed: int) -> Load:
-        limit, sample_seed = dataset.limit, seed if dataset.limit else None
-        if dataset.path:
-            path = Path(dataset.path)
-            return Load(
-                name=path.name, blob=self._hash(path), suffix=path.suffix.lower(), limit=limit, seed=sample_seed
-            )
-        assert dataset.hub
-        return Load(
-            name=dataset.hub,
-            hub=dataset.hub,
-            commit=self._pin("dataset", dataset.hub, dataset.revision).commit,
-            config=dataset.config,
-            split=dataset.split,
-            limit=limit,
-            seed=sample_seed,
-        )
+    def data(self, source: SourceSpec) -> Source:
+        if source.path:
+            path = Path(source.path)
+            return Source(name=path.name, blob=self._hash(path), suffix=path.suffix.lower())
+        assert source.hub
+        commit = self._pin("dataset", source.hub, source.revision).commit
+        return Source(name=source.hub, hub=source.hub, commit=commit, config=source.config, split=source.split)
 
     def _hash(self, path: Path) -> str:
         if path not in self._hashes:

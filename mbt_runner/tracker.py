@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from mbt_runner.experiment import CellRecord, Experiment
-from mbt_runner.report.results import Results
+from mbt_runner.report.metrics import METRICS
 from mbt_runner.runner import read_live
 from mbt_stages.settings import digest
 from mbt_stages.store import CHECKPOINT, Store
@@ -19,17 +19,18 @@ if TYPE_CHECKING:
 _PERIOD_SECONDS = 2
 
 
-def _identity(experiment: Experiment, cell: CellRecord, base: CellRecord) -> str:
+def _identity(experiment: Experiment, cell: CellRecord, base: list[str]) -> str:
     """Other settings make another run, so no run's params or metrics ever change their meaning."""
-    return digest(experiment.name, cell.identity, cell.steps, base.steps)
+    return digest(experiment.name, cell.identity, cell.steps, base)
 
 
-def _unsent_cells(experiment: Experiment, sent: set[str]) -> dict[str, tuple[CellRecord, CellRecord]]:
-    """Cells with news for MLflow, and their base cells, by the name of the receipt that sending them earns."""
+def _unsent_cells(experiment: Experiment, sent: set[str]) -> dict[str, tuple[CellRecord, list[str]]]:
+    """Cells with news for MLflow, and their base cells' steps, by the receipt that sending them earns."""
     found, bases = {}, experiment.bases()
     for cell in experiment.cells:
-        base = bases.get((cell.scale, cell.seed), cell)
-        known = [key for key in (*cell.steps, *base.steps) if key in sent]
+        own = [bases.get((cell.scale, cell.seed, dataset), cell).evaluations[dataset] for dataset in cell.evaluations]
+        base = [key for evaluation in own for key in (evaluation.score, *evaluation.judges.values())]
+        known = [key for key in (*cell.steps, *base) if key in sent]
         receipt = f"cell-{digest(_identity(experiment, cell, base), known)}"
         if receipt not in sent and any(evaluation.score in sent for evaluation in cell.evaluations.values()):
             found[receipt] = (cell, base)
@@ -41,14 +42,17 @@ def unsent(store: Store, experiment: Experiment, finished: set[str]) -> bool:
     return bool((experiment.steps.keys() & finished) - sent or _unsent_cells(experiment, sent))
 
 
-def _send_cell(runs: "Runs", store: Store, experiment: Experiment, cell: CellRecord, base: CellRecord) -> Receipt:
+def _send_cell(runs: "Runs", store: Store, experiment: Experiment, cell: CellRecord, base: list[str]) -> Receipt:
+    from mbt_runner.report.results import Results
+
     name = f"{cell.scale} {cell.method}" + (f" seed {cell.seed}" if cell.seed else "")
     run = runs.open(experiment.name, _identity(experiment, cell, base), name, cell.params)
-    results = Results(store, experiment)
+    results = Results(store, experiment, resamples=0)
     values = {
-        f"{dataset}/{metric}": value.value
+        f"{dataset}/{metric}": float(statistic.draws[0])
         for dataset in cell.evaluations
-        for metric, value in results.values(cell, dataset).items()
+        for metric, statistic in results.statistics(cell.identity, dataset).items()
+        if metric in METRICS
     }
     receipts = {experiment.steps[key].name: read_receipt(store, key) for key in cell.steps}
     linked = {name: receipt for name, receipt in receipts.items() if receipt}

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from mbt_stages.weights import download
 from models import STUDENT, save_toy_model
-from support import ROOT, lacking, write_jsonl
+from support import ROOT, Bench, Script, lacking, write_jsonl
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -82,3 +82,15 @@ sft: {{batch_size: 4, epochs: 10, learning_rate: 1e-2}}
 grpo: {{steps: 2, batch_size: 4, update_size: 2, group_size: 8, max_tokens: 12, micro_batch_size: 8}}
 """)
     return tmp_path / "toy.yaml"
+
+
+@pytest.fixture
+def scripted(toy_spec, toy_model, tmp_path, monkeypatch):
+    """Makes a bench whose engine is scripted."""
+
+    def make(reply, *changes, **options):
+        script = Script(reply)
+        monkeypatch.setattr("mbt_stages.worker.Worker._start_engine", lambda *_: script)
+        return Bench(tmp_path / "store", toy_spec, f"judge={toy_model}", *changes, **options), script
+
+    return make

@@ -4,6 +4,7 @@ from mbt_stages.weights import download
 
 STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 JUDGE = "ibm-granite/granite-4.0-350m"
+LLMLINGUA = "microsoft/llmlingua-2-bert-base-multilingual-cased-meetingbank"
 
 TOY_WORDS = ["<unk>", "<end>", "<answer>", "</answer>", "yes", "no", "maybe"]
 TOY_TEMPLATE = "{% for m in messages %}{{ m.content }} <end> {% endfor %}{% if add_generation_prompt %}maybe{% endif %}"
@@ -36,5 +37,5 @@ def save_toy_model(folder):
 
 
 if __name__ == "__main__":
-    for model in (STUDENT, JUDGE):
+    for model in (STUDENT, JUDGE, LLMLINGUA):
         download(model)

@@ -18,7 +18,9 @@ from mbt_runner.pins import Pin
 from mbt_runner.schedule import simulate
 from mbt_runner.sources import Sources, size_from_name
 from mbt_runner.spec.load import load_spec
+from mbt_runner.spec.smoke import rehearsal
 from mbt_stages.attempt import Attempt
+from mbt_stages.engines.interface import Completion
 from mbt_stages.stages import STAGES
 from mbt_stages.store import Store
 from mbt_stages.worker import Worker
@@ -74,13 +76,26 @@ def compiled(spec, *settings, capacity=EIGHT_GPUS):
     return compile_spec(loaded, loaded.cells, Sources(fixed_pin), capacity)
 
 
+class Script:
+    """Answers by a function of the request, and remembers what it was asked."""
+
+    def __init__(self, reply):
+        self.reply, self.asked = reply, []
+
+    def complete(self, requests, sampling):
+        for request in requests:
+            self.asked.append(request)
+            yield Completion(request.id, **self.reply(request, sampling))
+
+
 class Bench:
     """Applies a spec to a store, and runs its real stages in the test's own process."""
 
-    def __init__(self, folder, spec, *settings):
+    def __init__(self, folder, spec, *settings, smoke=False):
         self.store = Store(folder)
         self.lab = Lab(self.store, lambda: NO_GPU)
         loaded = load_spec(spec, settings)
+        loaded = rehearsal(loaded) if smoke else loaded
         sources = Sources(lambda *wanted: self.lab.pin(*wanted, update=False, keep=True))
         self.experiment = compile_spec(loaded, loaded.cells, sources, NO_GPU)
         upload(self.lab, sources.files)
@@ -100,6 +115,9 @@ class Bench:
             if not Worker(self.store, job).run():
                 break
         return self
+
+    def report(self):
+        return self.lab.report(self.experiment)
 
     def failures(self):
         return [failure.message for attempts in self.store.failures().values() for failure in attempts.values()]

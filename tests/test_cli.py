@@ -55,7 +55,7 @@ def test_an_unreachable_cluster(tmp_path):
 
 def without_extras(*arguments, cwd):
     """Runs the command as a plain install would: importing any library of an extra fails."""
-    hidden = ["torch", "transformers", "trl", "datasets", "mlflow", "openai", "llguidance", "numpy", "pandas"]
+    hidden = ["torch", "transformers", "trl", "datasets", "mlflow", "openai", "llguidance", "pandas"]
     code = f"import sys; sys.modules.update(dict.fromkeys({hidden})); from mbt_runner.cli.main import main; main()"
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, cwd=cwd)
@@ -99,7 +99,7 @@ def test_plan_goes_on_without_a_hub_or_a_cluster(tmp_path):
     result = mbt_run("plan", SPECS / "table1.yaml", "--json", env=env)
     plan = json.loads(result.stdout)
     assert {(step["state"], step["key"]) for step in plan["steps"]} == {("unknown", None)}
-    assert len(plan["cells"]) == 18
+    assert len(plan["cells"]) == 24
     assert "Qwen/Qwen3-4B" in result.stderr
 
 

@@ -1,6 +1,5 @@
 """The conformance suite: every engine passes the same tests, on a real model."""
 
-import json
 import os
 import re
 import shlex
@@ -22,7 +21,7 @@ from mbt_stages.engines import open_engine
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Request, Sampling
 from mbt_stages.engines.transformers import TransformersEngine, sample
 from mbt_stages.model import EngineOptions, Model, Weights
-from mbt_stages.stages.judge import VERDICT_SCHEMA, VERDICTS
+from mbt_stages.rubrics import RUBRICS
 
 CONTEXT = 160
 GREEDY = Sampling(temperature=0.0, max_tokens=24)
@@ -97,11 +96,15 @@ def test_top_k_and_top_p_narrow_the_choice(engine):
         assert ask(engine, [CAPITAL], narrow)[0].final == greedy.final
 
 
-def test_constrained_output_fits_its_schema(engine):
-    sampling = Sampling(temperature=1.0, max_tokens=32, json_schema=VERDICT_SCHEMA)
-    for completion in ask(engine, [STORY, CAPITAL, "Hello [think]"], sampling):
-        assert json.loads(completion.final) in [{"verdict": verdict} for verdict in VERDICTS]
-        assert not completion.cut_off
+@pytest.mark.parametrize("rubric", RUBRICS)
+def test_constrained_output_fits_each_requests_own_form(engine, rubric):
+    outputs = [{"reasoning": "It is so.\n\n" * count, "final": "<answer>x</answer>"} for count in (1, 3)]
+    forms = [RUBRICS[rubric].ask(output).form for output in outputs]
+    requests = [Request(str(i), user("Hello [think]"), i, form.model_json_schema()) for i, form in enumerate(forms)]
+    completions = list(engine.complete(requests, Sampling(temperature=1.0, max_tokens=80)))
+    assert [completion.cut_off for completion in completions] == [False, False]
+    for completion in completions:
+        assert forms[int(completion.id)].model_validate_json(completion.final)
 
 
 def test_reasoning_is_kept_apart_from_the_final_message(engine):

@@ -87,7 +87,7 @@ def test_the_api_gives_what_the_lab_gives(toy_spec, tmp_path):
         remote = remote_lab(lambda: HTTPConnection(*server.server_address))
         assert remote.experiment("toy") == bench.experiment
         assert remote.finished([*bench.experiment.steps, "other"]) == sorted(bench.experiment.steps)
-        assert remote.report(name="toy") == bench.lab.report("toy")
+        assert remote.report(experiment=bench.experiment) == bench.report()
         with pytest.raises(UserError, match="Did you mean 'toy'"):
             remote.status("toys")
         for version, body, message in [("0.0", "{}", b"Install the same"), (None, '{"name": "../x"}', b"pattern")]:

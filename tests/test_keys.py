@@ -19,8 +19,8 @@ def test_the_keys_of_a_fixed_spec_never_move():
     """If this fails, every lab's results would be computed again. Do that only on purpose, and say so."""
     keys = {step.name: key for key, step in compiled(TABLE1).steps.items()}
     assert keys["teacher/synthesize"] == "generate-1dcf50b6c7d34b2add3f941c"
-    assert keys["4b/mbt-r/2wiki/judge"] == "judge-abb4931f6846e206a0f5f6d5"
-    assert digest(sorted(keys.values())) == "036d246dcaa21d0bb3dc11e0"
+    assert keys["4b/mbt-r/2wiki/judge"] == "judge-65789c650026ae43b8d83e9c"
+    assert digest(sorted(keys.values())) == "c299acfb9193bf95ae974115"
 
 
 def test_work_that_cells_share_is_one_step():
@@ -28,6 +28,7 @@ def test_work_that_cells_share_is_one_step():
     shared = {
         "teacher/synthesize",
         "teacher/solve",
+        "teacher/draft",
         *(f"{s}/{n}" for s in ("0.6b", "1.7b", "4b") for n in ("draft", "rewrite")),
     }
     assert sorted(name for name in names if not name.endswith("/answer")) == sorted(shared)
@@ -36,7 +37,7 @@ def test_work_that_cells_share_is_one_step():
 def test_a_new_learning_rate_reruns_no_generation_of_training_data():
     steps = new_steps("sft.learning_rate=1e-5")
     assert {name.rpartition("/")[2] for name in steps} == {"sft", "grpo", "answer", "score", "judge"}
-    assert {name.split("/")[1] for name in steps} == {"rs", "mbt-s", "mbt-r"}
+    assert {name.split("/")[1] for name in steps} == {"rs", "tokenskip", "limopro", "mbt-s", "mbt-r"}
 
 
 def test_a_new_scale_or_seed_reruns_no_synthesis():
@@ -63,6 +64,8 @@ def test_evaluation_settings_rerun_no_training():
     "change",
     [
         "name=other",
+        "across=scales",
+        "methods.3.group=Baselines",
         "teacher.gpus=8",
         "students.4b.engine=transformers",
         "judge.engine_options.max_num_seqs=8",
@@ -90,6 +93,10 @@ def test_what_cannot_change_a_result_changes_no_key(change):
         "drafts.top_k=5",
         "grpo.kl_coefficient=0.04",
         "data_seed=1",
+        "drop_leaks=true",
+        "limopro.drop=0.3",
+        "tokenskip.ratio=0.5",
+        "tokenskip.model=lab/other",
         "scorer=musique",
     ],
 )

@@ -1,10 +1,8 @@
-import csv
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mbt_stages.metrics import aes, score
+from mbt_stages.metrics import mentions_answer, score
 from support import read_jsonl
 
 
@@ -28,25 +26,7 @@ def test_scores_are_bounded_and_aliases_only_help(prediction, answer, aliases):
     assert 0 <= alone.em <= alone.f1 <= best.f1 <= 1
 
 
-def test_aes_gives_every_value_in_the_paper(shared):
-    with (shared / "paper/reported.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    measured = {}
-    for row in rows:  # where tables disagree, Tables 1, 3 and A4 come first
-        if row["table"] in ("1", "3", "A4", "A6"):
-            measured.setdefault((row["scale"], row["method"], row["dataset"], row["metric"]), float(row["value"]))
-    reported = [row for row in rows if row["metric"].startswith("aes_")]
-    for row in reported:
-        inputs = [
-            measured[row["scale"], method, row["dataset"], metric]
-            for method in (row["method"], "base")
-            for metric in (row["metric"].removeprefix("aes_"), "len")
-        ]
-        assert aes(*inputs) == pytest.approx(float(row["value"]), abs=0.01), row
-    assert len({(row["scale"], row["method"], row["dataset"], row["metric"]) for row in reported}) == 246
-
-
-def test_aes_weighs_a_loss_more_than_a_gain_and_needs_a_base_that_scores():
-    assert aes(60, 50, 50, 100) == pytest.approx(0.5 + 3 * 0.2)
-    assert aes(40, 50, 50, 100) == pytest.approx(0.5 - 5 * 0.2)
-    assert aes(40, 50, 0, 100) is None
+def test_the_substring_match_ignores_case_and_takes_aliases():
+    assert mentions_answer("So it is PARIS, perhaps.", "Paris")
+    assert mentions_answer("the big apple", "New York", ["Big Apple"])
+    assert not mentions_answer("London", "Paris", [""])

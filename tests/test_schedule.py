@@ -32,7 +32,7 @@ def test_table1_starts_each_model_as_seldom_as_it_can():
     jobs = simulate([compiled(SPECS / "table1.yaml").wanted_steps()], set(), "mbt")
     starts = Counter(job.model.weights.name for job in jobs if job.steps[0].kind == "inference")
     assert (starts.pop("openai/gpt-oss-120b"), starts.pop("google/gemma-4-31B-it")) == (2, 1)
-    assert (len(starts), set(starts.values())) == (3 + 3 * 4, {1})
+    assert (len(starts), set(starts.values())) == (3 + 3 * 6, {1})
 
 
 def test_the_judge_waits_for_steps_that_can_still_come_and_not_for_failed_ones():

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mbt_runner.spec.cells import narrow
 from mbt_runner.spec.layers import merge
 from mbt_runner.spec.load import load_spec
+from mbt_runner.spec.narrow import narrow
 from mbt_stages.errors import UserError
 from support import SPECS, compiled
 
@@ -114,7 +114,18 @@ def test_set_reaches_scales_with_dots_list_items_and_sweeps(load, tmp_path, monk
         ("scales: [0.6b, 4c]", "spec.yaml:10: scales.1: unknown scale '4c'"),
         ("seeds: [1, 1]", "seeds.1: the seed '1' is listed twice"),
         ("seeds: 3", "seeds: should be a list"),
-        ("metrics: [llm]", "spec.yaml:10: metrics: the LLM score needs a `judge`"),
+        ("metrics: [llm]", "spec.yaml:10: metrics: `llm` needs a `judge`"),
+        ("metrics: [included_correct]\ninclusion_judge: judge", "`included_correct` needs a `judge`"),
+        ("  - {method: grpo, traces: released}", "methods.2.traces: `grpo` trains on no traces"),
+        ("  - {method: rs, traces: gone.jsonl}", "spec.yaml:10: methods.2.traces.path: there is no file"),
+        ("  - {method: rs, traces: {hub: a/b}}", "methods.2.traces: a hub dataset needs a `split`"),
+        ("  - {method: rs, traces: released, drafts: {top_k: 1}}", "methods.2.drafts: `rs` does not use it"),
+        ("  - {method: rs, drop_leaks: true}", "methods.2.drop_leaks: no writer of `rs`'s traces is shown the answer"),
+        ("  - {method: rs, limopro: {drop: 0.2}}", "methods.2.limopro: `rs` does not use it"),
+        ("tokenskip: {ratios: [50]}", "tokenskip.ratios.0: should be less than or equal to 1"),
+        ("include: [gone.yaml]", "spec.yaml:10: include.0: there is no file"),
+        ("include: [spec.yaml]", "an included spec cannot include others"),
+        ("name: x.smoke", "is for a smoke run"),
         ("sft: {epochs: true}", "sft.epochs: should be a valid integer, not True"),
         ("sft: {learning_rate: .nan}", "sft.learning_rate: should be a finite number"),
         ("sft: {gpus: 3}", "spec.yaml:10: sft: `gpus` (3) must divide `batch_size` (128)"),
@@ -154,7 +165,7 @@ def test_what_a_method_or_metric_needs_is_asked_for_only_then(load):
     for change, message in [("teacher=null", "needs a `teacher`"), ("train=null", "needs a `train`")]:
         with pytest.raises(UserError, match=message):
             load(SPEC, change)
-    with pytest.raises(UserError, match="AES compares with `base`"):
+    with pytest.raises(UserError, match="`aes_em` compares with `base`"):
         load(SPEC, "methods=[rs]", "metrics=[aes_em]")
 
 
@@ -177,6 +188,35 @@ def test_a_spec_and_prompt_saved_on_windows_give_the_same_keys(tmp_path):
         (tmp_path / "spec.yaml").write_text(SPEC + "prompts: {student: p.jinja}\n", encoding, newline=newline)
         keys.append(list(compiled(tmp_path / "spec.yaml").steps))
     assert keys[0] == keys[1]
+
+
+def test_included_specs_keep_their_tables_and_share_their_cells(tmp_path, load):
+    (tmp_path / "a.yaml").write_text(SPEC + "title: First\nmetrics: [em]")
+    (tmp_path / "b.yaml").write_text("extends: a.yaml\nmethods: [base, rs]\nscales: [4b]\nmetrics: [len]")
+    loaded = load("include: [a.yaml, b.yaml]\nsft: {epochs: 3}", "seeds=[5]")
+    assert [(view.heading, len(view.rows)) for view in loaded.views] == [("First", 4), ("b", 2)]
+    assert (loaded.name, {(cell.sft.epochs, cell.seed) for cell in loaded.cells}) == ("spec", {(3, 5)})
+    assert {cell.name: set(cell.metrics["qa"]) - {"no_answer"} for cell in loaded.cells if cell.scale == "4b"} == {
+        "4b/base/seed5": {"em", "len"},
+        "4b/mbt-s/seed5": {"em"},
+        "4b/rs/seed5": {"len"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ("sft: {epochs: 2}", "spec.yaml:1: include.1: its `sft` is not that of a."),
+        ("methods: [{method: rs, label: base}]", "include.1: its row 'base' is not that of an earlier spec"),
+        ("name: a", "there is already a spec named 'a'"),
+        ("metrics: [emm]", "b.yaml:2: metrics.0: unknown metric"),
+    ],
+)
+def test_included_specs_must_agree(tmp_path, load, other, message):
+    (tmp_path / "a.yaml").write_text(SPEC)
+    (tmp_path / "b.yaml").write_text(f"extends: a.yaml\n{other}")
+    with pytest.raises(UserError, match=re.escape(message)):
+        load("include: [a.yaml, b.yaml]")
 
 
 def test_only_and_skip():
@@ -208,6 +248,9 @@ KEYS = st.sampled_from(
         "qa",
         "4b",
         "seeds",
+        "include",
+        "traces",
+        "tokenskip",
     ]
 )
 VALUES = st.recursive(

@@ -1,35 +1,13 @@
 """Generation, selection, scoring and judging, with an engine that is scripted to misbehave."""
 
+import json
+
 import pytest
 
-from mbt_runner.report.formats import as_csv
-from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion
+from mbt_stages.engines.interface import PROMPT_TOO_LONG
 from mbt_stages.errors import UserError
 from mbt_stages.stages import generate
-from support import Bench
-
-
-class Script:
-    """Answers by a function of the request, and remembers what it was asked."""
-
-    def __init__(self, reply):
-        self.reply, self.asked = reply, []
-
-    def complete(self, requests, sampling):
-        for request in requests:
-            self.asked.append(request)
-            yield Completion(request.id, **self.reply(request, sampling))
-
-
-@pytest.fixture
-def scripted(toy_spec, toy_model, tmp_path, monkeypatch):
-    def make(reply, *changes):
-        script = Script(reply)
-        monkeypatch.setattr("mbt_stages.worker.Worker._start_engine", lambda *_: script)
-        return Bench(tmp_path / "store", toy_spec, f"judge={toy_model}", *changes), script
-
-    return make
-
+from support import Script, compiled, write_jsonl
 
 RIGHT = {"reasoning": "hmm", "final": "<answer>Yes.</answer>", "tokens": 10}
 OUTPUTS = {
@@ -44,7 +22,7 @@ OUTPUTS = {
 
 
 def student_and_judge(request, sampling):
-    if sampling.json_schema:
+    if request.json_schema:
         assert sampling.temperature == 0
         return {"final": '{"verd' if "garbled" in request.messages[0]["content"] else '{"verdict": "correct"}'}
     return OUTPUTS.get(request.id, RIGHT)
@@ -53,8 +31,8 @@ def student_and_judge(request, sampling):
 def test_bad_outputs_score_zero_and_unprocessed_rows_are_counted_apart(scripted):
     changes = ["methods=[base]", "metrics=[em, f1, llm, degen, len]", "max_failed_share=0.1"]
     bench, _ = scripted(student_and_judge, *changes)
-    [row] = bench.run().lab.report("toy").rows
-    assert row.values["test"] == {
+    [result] = bench.run().report().results
+    assert {name: (found.value, found.n) for name, found in result.rows[0].values["test"].items()} == {
         "em": (pytest.approx(100 * 6 / 11), 11),
         "f1": (pytest.approx(100 * (6 + 2 / 3) / 11), 11),
         "llm": (pytest.approx(100 * 7 / 10), 10),
@@ -62,7 +40,7 @@ def test_bad_outputs_score_zero_and_unprocessed_rows_are_counted_apart(scripted)
         "len": (pytest.approx((24 + 24 + 2 + 1 + 70) / 11), 11),
         "no_answer": (pytest.approx(100 * 3 / 11), 11),
     }
-    assert row.notes == [
+    assert result.notes == [
         "toy/base/test/answer left out 1 of 12 (prompt too long: 1)",
         "toy/base/test/judge left out 1 of 11 (unreadable verdict: 1)",
     ]
@@ -129,7 +107,12 @@ def test_mbt_r_is_one_conversation_over_every_draft_right_or_wrong(scripted):
     assert "Correct answer: yes" in solve["content"]
     assert solution == {"role": "assistant", "content": "solution of train3."}
     assert "private draft\n\ndraft of train3." in rewrite["content"]
-    assert traces[3] == {"id": "train3", "reasoning": "rewrite of train3.", "final": "<answer>yes</answer>"}
+    assert traces[3] == {
+        "id": "train3",
+        "reasoning": "rewrite of train3.",
+        "final": "<answer>yes</answer>",
+        "leak": None,
+    }
     assert bench.store.manifest(bench.step("/select").key).summary.dropped == {"cut off": 1}
 
 
@@ -137,27 +120,11 @@ def test_rs_keeps_exact_matches_with_their_own_words(scripted):
     changes = ["methods=[rs]", "train=test", "max_failed_share=0.1"]
     bench, _ = scripted(student_and_judge, *changes)
     traces = bench.run(bench.step("/select").key).rows("/select")
-    assert traces == [{"id": f"test{i}", "reasoning": "hmm", "final": RIGHT["final"]} for i in range(7, 12)]
+    assert traces == [
+        {"id": f"test{i}", "reasoning": "hmm", "final": RIGHT["final"], "leak": None} for i in range(7, 12)
+    ]
     dropped = {"cut off": 2, "no answer": 1, "empty": 1, "wrong answer": 2, "not generated": 1}
     assert bench.store.manifest(bench.step("/select").key).summary.dropped == dropped
-
-
-def test_seeds_are_averaged_and_aes_is_against_base(scripted):
-    changes = ["methods=[base, {method: prompt, label: '=1+1, \"x\"'}]", "metrics=[em, aes_em]", "seeds=[0, 1]"]
-    bench, script = scripted(None, *changes)
-    for cell, (right, tokens) in zip(bench.experiment.cells, [(6, 10), (4, 10), (9, 5), (3, 20)], strict=True):
-        script.reply = lambda r, _, right=right, tokens=tokens: {
-            **(RIGHT if int(r.id[4:]) < right else {}),
-            "tokens": tokens,
-        }
-        if cell is bench.experiment.cells[-1]:
-            assert "test em has 1 of 2 seeds" in bench.lab.report("toy").rows[1].notes[0]
-        bench.run(*cell.steps)
-    lines = as_csv(bench.lab.report("toy")).splitlines()
-    assert lines[0] == "scale,method,dataset,metric,value,low,high,n,paper"
-    assert lines[2] == "toy,base,test,aes_em,0,,,12,"
-    # Seed 0: 0.5 + 3 * 0.5 = 2. Seed 1: -1 - 5 * 0.25 = -2.25.
-    assert lines[4:6] == ['toy,"\'=1+1, ""x""",test,em,50,,,12,', 'toy,"\'=1+1, ""x""",test,aes_em,-0.125,,,12,']
 
 
 def test_a_template_cannot_reach_outside_its_sandbox(scripted, tmp_path):
@@ -165,3 +132,74 @@ def test_a_template_cannot_reach_outside_its_sandbox(scripted, tmp_path):
     bench, script = scripted(None)
     with pytest.raises(UserError, match="A prompt template failed on question test0"):
         generate.run(*bench.attempt("base/test/answer", engine=script))
+
+
+def test_each_rewriting_method_rewrites_its_own_authors_drafts(toy_spec):
+    steps = compiled(toy_spec, "methods=[distill, limopro, direct-r, distill-r, mbt-r-sft]", "seeds=[0, 1]").steps
+    named = {step.name: step for step in steps.values()}
+
+    def source(name, *roles):
+        step = named[name]
+        for role in roles:
+            step = steps[step.inputs[role]]
+        return step
+
+    assert source("toy/distill/sft", "traces", "outputs").name == "teacher/draft"
+    assert source("toy/limopro/sft", "traces", "traces", "outputs").name == "teacher/draft"
+    assert source("toy/direct-r/sft", "traces", "outputs", "draft").name == "teacher/draft"
+    assert source("toy/mbt-r-sft/sft", "traces", "outputs", "draft").model.weights.step is None
+    for name in ("toy/distill-r/sft", "toy/distill-r/seed1/sft"):
+        assert source(name, "traces", "outputs", "draft").model.weights.step == named["toy/distill/sft"].key
+        assert named[name].model.weights.step is None
+
+
+LEAKY = {
+    "train1": "We read on. The given answer is yes, so we stop.",
+    "train2": "The draft wrongly picks no.",
+    "train3": "",
+}
+
+
+@pytest.mark.parametrize("drop", [False, True])
+def test_leaks_are_counted_and_shown_and_dropped_only_on_request(scripted, drop):
+    def reply(request, _):
+        return {"final": LEAKY.get(request.id, "We find that the answer is yes."), "cut_off": request.id == "train4"}
+
+    bench, _ = scripted(reply, "methods=[mbt-s-sft]", f"drop_leaks={drop}")
+    select = bench.step("/select")
+    kept = {row["id"] for row in bench.run(select.key).rows("/select")}
+    assert (len(kept), "train1" in kept) == ((12, False) if drop else (14, True))
+    notes = " ".join(bench.report().results[0].notes)
+    assert "empty: 1, cut off: 1" in notes
+    if drop:
+        assert "left out 4 of 16 (mentions the given answer or the draft: 2" in notes
+    else:
+        assert 'kept 2 of 14 traces that seem to mention the given answer or the draft, as in "We read on.' in notes
+    assert LEAKY["train2"] in (bench.store.step(select.key) / "samples.md").read_text()
+    assert "left out" in next(step.detail for step in bench.lab.status("toy").steps if step.key == select.key)
+
+
+def test_questions_answers_and_traces_stay_text_in_every_prompt(scripted, tmp_path):
+    odd = "=1% & {{ answer }} | {% if %}"
+    row = {"id": "1", "question": f"Q {odd}", "answer": f"A {odd}", "context": [["T", [f"P {odd}"]]]}
+    for name in ("train", "test"):
+        write_jsonl(tmp_path / f"{name}.jsonl", [row])
+    changes = [
+        "methods=[base, mbt-s-sft, mbt-r-sft]",
+        "metrics=[llm, rrp, l_obs, included_correct]",
+        "prompts={student: null}",
+    ]
+    output = {"reasoning": f"R {odd}", "final": f"<answer>F {odd}</answer>", "tokens": 5}
+
+    def reply(request, _):
+        fields = (request.json_schema or {}).get("properties", {})
+        verdict = {name: field.get("enum", [field.get("minimum", False)])[0] for name, field in fields.items()}
+        return {"final": json.dumps(verdict)} if verdict else output
+
+    bench, script = scripted(reply, *changes)
+    bench.run(*(step.key for step in bench.experiment.wanted_steps() if step.stage == "select"))
+    bench.run(*bench.experiment.cells[0].steps)
+    prompts = [" ".join(message["content"] for message in request.messages) for request in script.asked]
+    assert len(prompts) == 8  # three of the teacher's, four of the judge's, and the student's
+    assert all(f"Q {odd}" in prompt for prompt in prompts)
+    assert [sum(f"{letter} {odd}" in prompt for prompt in prompts) for letter in "APRF"] == [6, 4, 4, 2]

@@ -35,7 +35,7 @@ def test_cells_and_steps_reach_mlflow_once_and_after_an_outage(toy_spec, tmp_pat
     assert {run.info.status for run in (*cells.values(), *steps.values())} == {"FINISHED"}
     cell, sft = cells["toy mbt-s-sft"], steps["toy/mbt-s-sft/sft"]
     assert cell.data.params.items() >= {"scale": "toy", "formulation": "s", "sft.learning_rate": "0.01"}.items()
-    assert cell.data.metrics["test/f1"] == bench.lab.report("toy").rows[1].values["test"]["f1"].value > 0
+    assert cell.data.metrics["test/f1"] == bench.report().results[0].rows[1].values["test"]["f1"].value > 0
     assert cell.data.tags["step.toy/mbt-s-sft/sft"] == sft.info.run_id
     losses = [point.value for point in client.get_metric_history(sft.info.run_id, "loss")]
     assert len(losses) == 10 * math.ceil(sft.data.metrics["rows"] / 4)

@@ -14,14 +14,14 @@ from typer import Exit, Option
 from mbt_k8s.errors import ClusterError
 from mbt_runner import local_run
 from mbt_runner.capacity import Capacity
-from mbt_runner.cli.console import out, say
+from mbt_runner.cli.console import say
 from mbt_runner.cli.options import Options
 from mbt_runner.cli.progress import ProgressView
+from mbt_runner.cli.report import print_examples, print_tables
 from mbt_runner.cli.specs import Specs
 from mbt_runner.compiler import compile_spec
 from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
-from mbt_runner.report.formats import print_table
 from mbt_runner.schedule import by_key
 from mbt_runner.sources import Sources
 from mbt_runner.spec.load import LoadedSpec
@@ -89,11 +89,15 @@ def _compile(options: Options, loaded: LoadedSpec, lab: Lab, sources: Sources, c
     return compile_spec(loaded, loaded.cells, optional, capacity).wanting_only(part)
 
 
-def _conclude(lab: Lab, statuses: list[Status], is_local: bool) -> None:
-    for status in statuses:
-        report = lab.report(status.name)
-        if any(values for row in report.rows for values in row.values.values()):
-            print_table(report, out)
+def _conclude(
+    options: Options, lab: Lab, experiments: list[Experiment], statuses: list[Status], is_local: bool
+) -> None:
+    for experiment, status in zip(experiments, statuses, strict=True):
+        if options.smoke:
+            print_examples(lab.examples(experiment.name))
+        report = lab.report(experiment)
+        report.results = [result for result in report.results if not result.is_empty]
+        print_tables(report)
         if not status.in_mlflow:
             later = "The next `mbt-run apply` sends the rest." if is_local else "The controller keeps trying."
             say(f"MLflow does not have all of {status.name} yet. {later}", "yellow")
@@ -143,4 +147,4 @@ def apply(
             stopped = "Stopped. Finished work is kept, and `mbt-run apply` goes on from here."
             say(stopped if store else "The run goes on in the cluster. `mbt-run cancel` stops it.")
             raise Exit(130) from None
-        _conclude(lab, statuses, is_local=store is not None)
+        _conclude(options, lab, experiments, statuses, is_local=store is not None)

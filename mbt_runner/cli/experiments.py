@@ -1,16 +1,14 @@
-"""Commands on an experiment that has been applied: status, logs, cancel, report."""
+"""Commands on an experiment that has been applied: status, logs, cancel."""
 
 import time
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import TypeAdapter
 from typer import Argument, Option
 
-from mbt_runner.cli.console import out, print_columns, say
+from mbt_runner.cli.console import print_columns, say
 from mbt_runner.cli.options import Json, Options
 from mbt_runner.cli.progress import STYLES, remark
-from mbt_runner.compiler import spec_digest
-from mbt_runner.report.formats import as_csv, print_table
 from mbt_runner.status import Status
 
 _HELP = "A spec's file, or an experiment's name."
@@ -71,20 +69,3 @@ def cancel(options: Options, spec: Target) -> None:
     assert name
     lab.cancel(name)
     say(f"Cancelled {name}. `mbt-run apply` takes it up again.")
-
-
-def report(
-    options: Options, spec: Target, form: Annotated[Literal["table", "csv"], Option("--format")] = "table"
-) -> None:
-    """Print the table of results, of a partial run too."""
-    lab, name, loaded = options.find(spec)
-    assert name
-    found = lab.report(name)
-    if loaded and spec_digest(loaded) != found.spec_digest:
-        say(f"This spec is not the one last applied as '{name}'. The table is of that one.", "yellow")
-    kept = options.rows([(row.scale, row.method) for row in found.rows])
-    found.rows = [row for row in found.rows if (row.scale, row.method) in kept]
-    if form == "csv":
-        print(as_csv(found), end="")
-    else:
-        print_table(found, out)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from mbt_k8s.errors import ClusterError
-from mbt_runner.cli import apply, experiments, score, specs, ui
+from mbt_runner.cli import apply, experiments, report, score, specs, ui
 from mbt_runner.cli.console import say
 from mbt_runner.cli.options import with_options
 from mbt_stages.errors import UserError
@@ -24,7 +24,7 @@ for command in (
     experiments.status,
     experiments.logs,
     experiments.cancel,
-    experiments.report,
+    report.report,
     ui.ui,
 ):
     app.command()(with_options(command))

@@ -13,9 +13,11 @@ from typer import Option
 from mbt_runner.api import PORT, remote_lab
 from mbt_runner.lab import Lab
 from mbt_runner.runtimes.local import capacity_of, find_gpus
-from mbt_runner.spec.cells import Cell, narrow
+from mbt_runner.spec.cells import Cell
 from mbt_runner.spec.load import LoadedSpec, load_spec
+from mbt_runner.spec.narrow import narrow
 from mbt_runner.spec.schema import NAME_PATTERN
+from mbt_runner.spec.smoke import rehearsal, smoke_name
 from mbt_stages.errors import UserError
 from mbt_stages.store import Store
 
@@ -39,6 +41,9 @@ class Options:
     skip: Annotated[
         list[str] | None, Option(metavar="NAME", help="Leave out this method or scale.", rich_help_panel=_SPEC)
     ] = None
+    smoke: Annotated[
+        bool, Option("--smoke", help="The spec's rehearsal on a few rows, not the real run.", rich_help_panel=_SPEC)
+    ] = False
     runtime: Annotated[
         Literal["local", "kubernetes"] | None, Option(help="Default: the spec's.", rich_help_panel=_WHERE)
     ] = None
@@ -52,7 +57,8 @@ class Options:
 
     def load(self, paths: list[Path]) -> list[LoadedSpec]:
         specs = [load_spec(path, self.set or ()) for path in paths]
-        if len({loaded.spec.name for loaded in specs}) < len(specs):
+        specs = list(map(rehearsal, specs)) if self.smoke else specs
+        if len({loaded.name for loaded in specs}) < len(specs):
             raise UserError("Two of these specs have the same `name`. Give each its own.")
         return specs
 
@@ -98,8 +104,8 @@ class Options:
             target.endswith((".yaml", ".yml")) or Path(target).is_file() or not re.match(NAME_PATTERN, target)
         ):
             [loaded] = self.load([Path(target)])
-            return self.lab([loaded]), loaded.spec.name, loaded
-        return self.lab([]), target, None
+            return self.lab([loaded]), loaded.name, loaded
+        return self.lab([]), smoke_name(target) if target and self.smoke else target, None
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

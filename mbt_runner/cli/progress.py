@@ -48,7 +48,8 @@ class ProgressView:
                 news = f"waiting ({step.detail})"
             if news and (step.key, news) not in self._told:
                 self._told.add((step.key, news))
-                say(f"{clock}  {news:8}  {step.name}", STYLES[step.state])
+                found = f" {step.detail}" if step.state == "finished" and step.detail else ""
+                say(f"{clock}  {news:8}  {step.name}{found}", STYLES[step.state])
         grid = Table.grid(padding=(0, 2))
         for step in steps:
             if step.state == "running" or step.detail == STARTING:

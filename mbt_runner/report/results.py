@@ -1,97 +1,123 @@
-"""Computes an experiment's metrics from whichever of its steps are finished."""
+"""Turns an experiment's finished steps into a report: estimates, their ranks, and what was left out."""
 
-from statistics import fmean
-from typing import NamedTuple
+from collections import defaultdict
+from functools import cache
+from statistics import stdev
 
-from pydantic import BaseModel
+import numpy as np
 
-from mbt_runner.experiment import CellRecord, Evaluation, Experiment
-from mbt_runner.report.metrics import METRICS
-from mbt_stages.metrics import aes
+from mbt_runner.experiment import CellRecord, Experiment, View, ViewRow
+from mbt_runner.graph import with_ancestors
+from mbt_runner.report.bootstrap import RESAMPLES, interval, within_noise
+from mbt_runner.report.equations import Floats
+from mbt_runner.report.measure import Measured, Measurer, Statistic, against_base
+from mbt_runner.report.metrics import METRICS, rubrics_for
+from mbt_runner.report.model import Estimate, Report, Result, ResultRow
+from mbt_runner.schedule import given_up
 from mbt_stages.store import Store
 
-
-class Value(NamedTuple):
-    value: float
-    n: int
+_DOUBTFUL_JUDGE = 0.1
 
 
-class ReportRow(BaseModel):
-    scale: str
-    method: str
-    values: dict[str, dict[str, Value]]
-    """By dataset and metric: the mean over seeds, and the fewest questions that a seed had."""
-    notes: list[str]
-
-
-class Report(BaseModel):
-    name: str
-    spec_digest: str
-    datasets: list[str]
-    metrics: list[str]
-    rows: list[ReportRow]
+def rank(metric: str, rivals: list[tuple[Estimate, Floats]]) -> None:
+    """Marks the best, the second best, and those within noise of the best. Values that print alike tie."""
+    better, decimals = METRICS[metric].better, METRICS[metric].decimals
+    merits = [better * round(estimate.value, decimals + (estimate.spread is not None)) for estimate, _ in rivals]
+    podium = sorted(set(merits), reverse=True)[:2]
+    if len(podium) < 2:
+        return
+    if metric.startswith("aes_"):  # as in the paper: to be the least worse than base is no distinction
+        podium = [merit for merit in podium if merit > 0]
+    for merit, (estimate, draws) in zip(merits, rivals, strict=True):
+        estimate.rank = 1 if merit in podium[:1] else 2 if merit in podium else None
+        if podium and estimate.rank != 1:
+            estimate.within_noise = within_noise(draws, rivals[merits.index(podium[0])][1])
 
 
 class Results:
-    def __init__(self, store: Store, experiment: Experiment) -> None:
+    def __init__(self, store: Store, experiment: Experiment, resamples: int = RESAMPLES) -> None:
         self._store, self._experiment = store, experiment
         self._finished, self._bases = store.finished(), experiment.bases()
-        self._measured: dict[tuple[str, str | None], dict[str, Value]] = {}
-
-    def values(self, cell: CellRecord, dataset: str) -> dict[str, Value]:
-        """Every metric that can be had so far."""
-        own = self._measure(cell.evaluations[dataset])
-        base_cell = self._bases.get((cell.scale, cell.seed))
-        base = self._measure(base_cell.evaluations[dataset]) if base_cell else {}
-        values = {name: value for name, value in own.items() if not METRICS[name].against_base}
-        for name in own.keys() - values.keys():
-            if name in base and "len" in own and "len" in base:
-                score = aes(own[name].value, own["len"].value, base[name].value, base["len"].value)
-                if score is not None:
-                    values[name] = Value(score, own[name].n)
-        return values
+        self._failed = given_up(store.failures())
+        self._measurer = Measurer(store, self._finished, resamples)
+        self._cells = {cell.identity: cell for cell in experiment.cells}
+        self._seeds: dict[tuple[str, str], list[CellRecord]] = defaultdict(list)
+        for cell in experiment.cells:
+            self._seeds[cell.scale, cell.method].append(cell)
+        self._measured, self._manifest = cache(self._measure), cache(store.manifest)
+        self.statistics = cache(self._statistics)
 
     def report(self) -> Report:
-        experiment = self._experiment
-        seeds: dict[tuple[str, str], list[CellRecord]] = {}
-        for cell in experiment.cells:
-            seeds.setdefault((cell.scale, cell.method), []).append(cell)
-        scales = list(dict.fromkeys(scale for scale, _ in seeds))
-        rows = sorted(map(self._row, seeds.values()), key=lambda row: scales.index(row.scale))
-        return Report(rows=rows, **experiment.model_dump(include={"name", "spec_digest", "datasets", "metrics"}))
+        return Report(name=self._experiment.name, results=[self._result(view) for view in self._experiment.views])
 
-    def _measure(self, evaluation: Evaluation) -> dict[str, Value]:
-        if (evaluation.score, evaluation.judge) not in self._measured:
-            values: dict[str, Value] = {}
-            for source, key in (("score", evaluation.score), ("judge", evaluation.judge)):
-                rows = [row for row in self._store.rows(key) if not row.get("error")] if key in self._finished else []
-                if rows:
-                    values |= {n: Value(m.compute(rows), len(rows)) for n, m in METRICS.items() if m.source == source}
-            self._measured[evaluation.score, evaluation.judge] = values
-        return self._measured[evaluation.score, evaluation.judge]
+    def _measure(self, cell: tuple[str, str, int], dataset: str) -> Measured | None:
+        evaluation = self._cells[cell].evaluations.get(dataset)
+        return self._measurer.measure(evaluation) if evaluation else None
 
-    def _row(self, cells: list[CellRecord]) -> ReportRow:
-        row = ReportRow(scale=cells[0].scale, method=cells[0].method, values={}, notes=self._left_out(cells))
-        for dataset in self._experiment.datasets:
-            by_seed = [self.values(cell, dataset) for cell in cells]
-            row.values[dataset] = {}
-            for metric in self._experiment.metrics:
-                if found := [values[metric] for values in by_seed if metric in values]:
-                    row.values[dataset][metric] = Value(fmean(v.value for v in found), min(v.n for v in found))
-                    if len(found) < len(cells):
-                        row.notes.append(
-                            f"{row.scale}/{row.method}/{dataset} {metric} has {len(found)} of {len(cells)} seeds"
-                        )
-        return row
+    def _statistics(self, cell: tuple[str, str, int], dataset: str) -> dict[str, Statistic]:
+        """All of a cell's that are finished and defined."""
+        if not (own := self._measured(cell, dataset)):
+            return {}
+        base_cell = self._bases.get((cell[0], cell[2], dataset))
+        base = base_cell and self._measured(base_cell.identity, dataset)
+        found = own.statistics | (against_base(own, base) if base else {})
+        return {name: statistic for name, statistic in found.items() if not np.isnan(statistic.draws[0])}
 
-    def _left_out(self, cells: list[CellRecord]) -> list[str]:
-        notes = []
-        for key in dict.fromkeys(key for cell in cells for key in cell.steps if key in self._finished):
-            manifest = self._store.manifest(key)
-            if manifest and (dropped := manifest.summary.dropped):
-                total = manifest.summary.rows + sum(dropped.values())
-                reasons = ", ".join(f"{reason}: {count}" for reason, count in dropped.items())
-                notes.append(
-                    f"{self._experiment.steps[key].name} left out {sum(dropped.values())} of {total} ({reasons})"
-                )
-        return notes
+    def _result(self, view: View) -> Result:
+        rows, notes = [], []
+        rivals: dict[tuple[str, str, str | None, str], list[tuple[Estimate, Floats]]] = defaultdict(list)
+        for row in view.rows:
+            rows.append(ResultRow(**dict(row), values={dataset: {} for dataset in view.datasets}))
+            cells = self._seeds[row.scale, row.method]
+            notes += self._notes(view, row)
+            for dataset, values in rows[-1].values.items():
+                for metric in view.metrics:
+                    by_seed = [s for cell in cells if (s := self.statistics(cell.identity, dataset).get(metric))]
+                    if not by_seed:
+                        continue
+                    values[metric], draws = _estimate(by_seed, self._paper_value(cells[0], dataset, metric))
+                    if not row.hidden:
+                        rivals[metric, row.scale, row.group, dataset].append((values[metric], draws))
+                    if len(by_seed) < len(cells):
+                        where = f"{row.scale}/{row.method}/{dataset}"
+                        notes.append(f"{where} {metric} has {len(by_seed)} of {len(cells)} seeds")
+        for (metric, *_), found in rivals.items():
+            rank(metric, found)
+        evaluations = self._seeds[view.rows[0].scale, view.rows[0].method][0].evaluations
+        loads = {dataset: self._manifest(evaluations[dataset].questions) for dataset in view.datasets}
+        questions = {dataset: load.summary.rows for dataset, load in loads.items() if load}
+        return Result(**dict(view) | {"rows": rows}, questions=questions, notes=list(dict.fromkeys(notes)))
+
+    def _paper_value(self, cell: CellRecord, dataset: str, metric: str) -> float | None:
+        base = self._bases.get((cell.scale, cell.seed, dataset))
+        if METRICS[metric].against_base and not (base and base.evaluations[dataset].paper):
+            return None
+        return cell.evaluations[dataset].paper.get(metric)
+
+    def _notes(self, view: View, row: ViewRow) -> list[str]:
+        """About the steps that this row of this table rests on."""
+        ends, notes, rubrics = [], [], rubrics_for(view.metrics, has_judge=True)
+        for cell in self._seeds[row.scale, row.method]:
+            for dataset in view.datasets:
+                evaluation = cell.evaluations[dataset]
+                ends += [evaluation.score, *(key for name, key in evaluation.judges.items() if name in rubrics)]
+                doubt = "answer" in rubrics and self.statistics(cell.identity, dataset).get("exact_but_judged_wrong")
+                if doubt and doubt.draws[0] > _DOUBTFUL_JUDGE:
+                    name = self._experiment.steps[evaluation.judges["answer"]].name
+                    wrong = round(doubt.draws[0] * doubt.n)
+                    notes.append(f"{name} called {wrong} of {doubt.n} exact matches wrong. Check the judge")
+        return [note for key in with_ancestors(self._experiment.steps, ends) for note in self._step_notes(key)] + notes
+
+    def _step_notes(self, key: str) -> list[str]:
+        name = self._experiment.steps[key].name
+        if not (manifest := self._manifest(key)):
+            return [f"{name} failed"] if key in self._failed else []
+        return [f"{name} {remark}" for remark in manifest.summary.remarks]
+
+
+def _estimate(by_seed: list[Statistic], paper: float | None) -> tuple[Estimate, Floats]:
+    draws = np.mean([statistic.draws for statistic in by_seed], axis=0)
+    low, high = interval(draws)
+    spread = stdev(float(statistic.draws[0]) for statistic in by_seed) if len(by_seed) > 1 else None
+    n = min(statistic.n for statistic in by_seed)
+    return Estimate(value=draws[0], low=low, high=high, n=n, spread=spread, paper=paper), draws

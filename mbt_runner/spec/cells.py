@@ -2,22 +2,31 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
 from pydantic import ValidationError
 
+from mbt_runner.experiment import ViewRow
+from mbt_runner.paper.released import TRAINED, released_traces
 from mbt_runner.recipes import RECIPES, Recipe, name_of
+from mbt_runner.spec.models import TracesSpec
 from mbt_runner.spec.problems import problems_in
-from mbt_runner.spec.schema import Location, MethodEntry, Spec, SpecError
+from mbt_runner.spec.schema import LimoProOptions, Location, MethodEntry, Spec, SpecError, TokenSkipOptions
 from mbt_stages.engines.interface import Decoding
-from mbt_stages.errors import UserError, suggest
+from mbt_stages.errors import suggest
 from mbt_stages.stages.grpo import GrpoOptions
 from mbt_stages.stages.sft import SftOptions
 
 MAX_CELLS = 10_000
-_SHORT_NAMES = {"sft.learning_rate": "lr", "sft.batch_size": "batch"}
+_SHORT_NAMES = {
+    "sft.learning_rate": "lr",
+    "sft.batch_size": "batch",
+    "tokenskip.ratio": "ratio",
+    "limopro.drop": "drop",
+}
+_SECTIONS = ("decoding", "drafts", "tokenskip", "limopro", "sft", "grpo")
 
 
 @dataclass(frozen=True)
@@ -26,15 +35,36 @@ class Cell:
     label: str
     seed: int
     recipe: Recipe
+    imported: TracesSpec | None
+    drop_leaks: bool
     decoding: Decoding
     drafts: Decoding
+    tokenskip: TokenSkipOptions
+    limopro: LimoProOptions
     sft: SftOptions
     grpo: GrpoOptions
+    metrics: dict[str, list[str]] = field(compare=False)
+    """By dataset."""
+    row: ViewRow = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.scale}/{self.label}" + (f"/seed{self.seed}" if self.seed else "")
+
+    @property
+    def sections(self) -> list[str]:
+        return _sections_used(self.recipe, bool(self.imported))
+
+    @property
+    def uses_teacher(self) -> bool:
+        writes = self.recipe.rewrite or self.recipe.traces in ("teacher", "synthesis")
+        return (writes and not self.imported) or self.recipe.prune == "limopro"
 
 
-def sections_used(recipe: Recipe) -> list[str]:
-    used = {"decoding": True, "drafts": recipe.traces == "student", "sft": recipe.traces, "grpo": recipe.grpo}
-    return [section for section, is_used in used.items() if is_used]
+def _sections_used(recipe: Recipe, is_imported: bool) -> list[str]:
+    drafts = recipe.traces in ("student", "distilled") and not is_imported
+    used = {"decoding": True, "drafts": drafts, "sft": recipe.traces, "grpo": recipe.grpo, recipe.prune: True}
+    return [section for section in _SECTIONS if used.get(section)]
 
 
 def check_names(names: list[Any], valid: Collection[str] | None, kind: str, where: Location) -> None:
@@ -62,7 +92,7 @@ def _recipe(spec: Spec, entry: MethodEntry, where: Location) -> tuple[str, Recip
     return name_of(recipe, method), recipe
 
 
-def _show(value: Any) -> str:
+def show_setting(value: Any) -> str:
     if isinstance(value, float) and 0 < value < 0.01:  # 1e-5 and 1e-4, as the paper writes them
         digits, exponent = f"{value:e}".split("e")
         return f"{float(digits):g}e{int(exponent)}"
@@ -72,15 +102,18 @@ def _show(value: Any) -> str:
 def _sections(spec: Spec, entry: MethodEntry, recipe: Recipe, swept: dict[str, Any], where: Location) -> dict[str, Any]:
     """Each section of settings: the spec's, then the entry's, then the sweep's."""
     sections = {}
-    used = sections_used(recipe)
+    used = _sections_used(recipe, bool(entry.traces))
     names = [f"{section}.{name}" for section in used for name in type(getattr(spec, section)).model_fields]
     for name in swept:
         if name not in names:
             raise SpecError((*where, "sweep", name), f"this method has no such setting. {suggest(name, names)}")
-    for section in ("decoding", "drafts", "sft", "grpo"):
+    for section in _SECTIONS:
         shared, own = getattr(spec, section), getattr(entry, section)
         if own and section not in used:
             raise SpecError((*where, section), f"`{entry.method}` does not use it. Remove it.")
+        if not own and not swept:
+            sections[section] = shared
+            continue
         values = shared.model_dump() | (own.model_dump(exclude_unset=True) if own else {})
         values |= {name.partition(".")[2]: value for name, value in swept.items() if name.startswith(f"{section}.")}
         try:
@@ -104,17 +137,38 @@ def _check_batches(cell: Cell, entry: MethodEntry, where: Location) -> None:
         raise SpecError(at("grpo"), f"`gpus` ({grpo.gpus}) must divide an update's {grpo.prompts_per_update} prompts.")
 
 
+def _imported(entry: MethodEntry, recipe: Recipe, student: str, where: Location) -> TracesSpec | None:
+    traces, where = entry.traces, (*where, "traces")
+    if traces and not recipe.traces:
+        raise SpecError(where, f"`{entry.method}` trains on no traces. Remove it.")
+    if not (traces and traces.released):
+        return traces
+    if traces.model_fields_set - {"released", "revision", "keep"}:
+        raise SpecError(where, "`released` says where the traces are. Give only `revision` or `keep` beside it.")
+    if not (released := released_traces(recipe, student)):
+        raise SpecError(where, f"the authors released these for {', '.join(TRAINED)} only. Set the entry's `scales`.")
+    return released.model_copy(update={"revision": traces.revision, "keep": traces.keep})
+
+
 def _entry_cells(spec: Spec, entry: MethodEntry, scales: list[str], where: Location) -> Iterator[Cell]:
     name, recipe = _recipe(spec, entry, where)
-    for needed, is_needed in (("train", recipe.trains), ("teacher", recipe.uses_teacher)):
-        if is_needed and not getattr(spec, needed):
-            raise SpecError(where, f"`{name}` needs a `{needed}`. Add one at the top of the spec.")
+    if entry.drop_leaks and not recipe.in_five_phases:
+        raise SpecError((*where, "drop_leaks"), f"no writer of `{name}`'s traces is shown the answer. Remove it.")
+    drop_leaks = recipe.in_five_phases and (spec.drop_leaks if entry.drop_leaks is None else entry.drop_leaks)
+    metrics = dict.fromkeys(spec.evaluate, spec.columns)
+    look = {"group": entry.group, "hidden": entry.hidden, "sft": bool(recipe.traces), "grpo": recipe.grpo}
     for values in product(*entry.sweep.values()):
         swept = dict(zip(entry.sweep, values, strict=True))
-        label = " ".join([entry.label or name, *(f"{_SHORT_NAMES.get(k, k)}={_show(v)}" for k, v in swept.items())])
+        stem, shown = entry.label or name, {_SHORT_NAMES.get(k, k): show_setting(v) for k, v in swept.items()}
+        label = " ".join([stem, *map("=".join, shown.items())])
         sections = _sections(spec, entry, recipe, swept, where)
         for scale, seed in product(scales, spec.seeds):
-            cell = Cell(scale, label, seed, recipe, **sections)
+            imported = _imported(entry, recipe, spec.students[scale].model, where)
+            row = ViewRow(scale=scale, method=label, stem=stem, swept=shown, **look)
+            cell = Cell(scale, label, seed, recipe, imported, drop_leaks, **sections, metrics=metrics, row=row)
+            for needed, is_needed in (("train", recipe.trains), ("teacher", cell.uses_teacher)):
+                if is_needed and not getattr(spec, needed):
+                    raise SpecError(where, f"`{name}` needs a `{needed}`. Add one at the top of the spec.")
             _check_batches(cell, entry, where)
             yield cell
 
@@ -137,19 +191,3 @@ def expand(spec: Spec) -> list[Cell]:
     if spec.methods and not cells:
         raise SpecError(("scales",), "no method runs at these scales. Check each method's own `scales`.")
     return sorted(cells.values(), key=lambda cell: scales.index(cell.scale))
-
-
-def narrow(rows: list[tuple[str, str]], only: list[str], skip: list[str]) -> set[tuple[str, str]]:
-    """The (scale, label) rows that `--only` and `--skip` leave. `--only 4b --only rs` is one row."""
-    scales, labels = [scale for scale, _ in rows], [label.lower() for _, label in rows]
-    for name in (*only, *skip):
-        if name.lower() not in (*scales, *labels):
-            raise UserError(
-                f"'{name}' is no scale or method of this spec. {suggest(name, dict.fromkeys(scales + labels))}"
-            )
-    wanted, unwanted = {name.lower() for name in only}, {name.lower() for name in skip}
-    kept_scales, kept_labels = ((wanted & set(names) or set(names)) - unwanted for names in (scales, labels))
-    kept = {(scale, label) for scale, label in rows if scale in kept_scales and label.lower() in kept_labels}
-    if rows and not kept:
-        raise UserError("--only and --skip leave no cell. Name fewer.")
-    return kept

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,20 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
-from mbt_runner.spec.schema import Location
+from mbt_runner.spec.schema import Location, traces_from
 from mbt_stages.errors import UserError
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 * 1024, 50_000, 16
-_HUB_ONLY = ("hub", "config", "split", "revision")
+_HUB_ONLY = ("hub", "config", "split", "revision", "released")
 
 
 def _yaml() -> YAML:
     return YAML(typ="safe", pure=True)  # the C loader reads YAML 1.1
+
+
+@lru_cache(64)  # every spec that another includes may extend the same file
+def _load(text: str) -> Any:
+    return _yaml().load(text)
 
 
 def _parse(text: str, source: str) -> Any:
@@ -35,7 +41,7 @@ def _parse(text: str, source: str) -> Any:
         return [plain(item, depth + 1) for item in value] if isinstance(value, list) else value
 
     try:
-        return plain(_yaml().load(text), 0)
+        return plain(_load(text), 0)
     except RecursionError as error:
         raise UserError(f"{source}: a spec may hold {MAX_VALUES} values, nested {MAX_DEPTH} deep. Split it.") from error
     except (YAMLError, ValueError, TypeError) as error:
@@ -97,7 +103,10 @@ class SetLayer:
 
 def _slots(data: Any, *pattern: str) -> Iterator[tuple[dict[str, Any], str]]:
     """The mappings and keys at which text stands, along a path in which `*` is any key."""
-    if isinstance(data, dict):
+    if isinstance(data, list) and pattern[0] == "*" and len(pattern) > 1:
+        for item in data:
+            yield from _slots(item, *pattern[1:])
+    elif isinstance(data, dict):
         for key in [key for key in data if pattern[0] in ("*", key)]:
             if len(pattern) > 1:
                 yield from _slots(data[key], *pattern[1:])
@@ -106,7 +115,9 @@ def _slots(data: Any, *pattern: str) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _beside(folder: Path, text: str) -> Path:
-    return folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on an unknown user)
+    """A name that no file can have is mended, so that it is reported as missing like any other."""
+    possible = re.sub(r"([^/]{250})[^/]+", r"\1...", text.replace("\0", "?"))
+    return folder / os.path.expanduser(possible)  # noqa: PTH111 (Path's raises on an unknown user)
 
 
 def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
@@ -115,9 +126,15 @@ def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
     def absolute(text: str) -> Path:
         return _beside(folder, text).resolve()
 
-    for mapping, key in (*_slots(data, "datasets", "*", "path"), *_slots(data, "prompts", "*")):
-        mapping[key] = str(absolute(mapping[key]))
-    for role in (("students", "*"), ("teacher",), ("judge",)):
+    for mapping, key in _slots(data, "methods", "*", "traces"):
+        mapping[key] = traces_from(mapping[key])
+    for place in (("datasets", "*", "path"), ("methods", "*", "traces", "path"), ("prompts", "*")):
+        for mapping, key in _slots(data, *place):
+            mapping[key] = str(absolute(mapping[key]))
+    if isinstance(included := data.get("include"), list):
+        data["include"] = [str(absolute(item)) if isinstance(item, str) else item for item in included]
+    pruners = [(*under, name, "model") for under in ((), ("methods", "*")) for name in ("tokenskip", "limopro")]
+    for role in (("students", "*"), ("teacher",), ("judge",), *pruners):
         for mapping, key in (*_slots(data, *role), *_slots(data, *role, "model")):
             if mapping[key].startswith((".", "/", "~")) or (mapping[key] and absolute(mapping[key]).is_dir()):
                 mapping[key] = str(absolute(mapping[key]))
@@ -173,9 +190,11 @@ def merge(base: Any, over: Any, location: Location = ()) -> Any:
         return [merge(item, over[str(i)], (*location, i)) if str(i) in over else item for i, item in enumerate(base)]
     if isinstance(base, str) and location[0] in ("students", "teacher", "judge", "methods") and len(location) <= 2:
         base = {"method" if location[0] == "methods" else "model": base}
+    if isinstance(base, str) and location[-2:] in (("tokenskip", "model"), ("limopro", "model")):
+        base = {"model": base}
     if not isinstance(base, dict):
         return over
-    if location[:-1] == ("datasets",):  # a new kind of source takes the old one's place
-        replaced = _HUB_ONLY if "path" in over else ("path",) if "hub" in over else ()
+    if location[:-1] == ("datasets",) or location[-1:] == ("traces",):  # a new kind of source takes the old one's place
+        replaced = _HUB_ONLY if "path" in over else ("path", "released") if "hub" in over else ()
         base = {key: value for key, value in base.items() if key not in replaced}
     return base | {key: merge(base.get(key), value, (*location, key)) for key, value in over.items()}

@@ -1,6 +1,8 @@
 """Reads a model's output: where its reasoning ends, and what it answered."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 THINK, END_THINK = "<think>", "</think>"
 ANSWER, END_ANSWER = "<answer>", "</answer>"
@@ -38,3 +40,8 @@ def extract_answer(final: str) -> str | None:
     before, closed, _ = final.rpartition(END_ANSWER)
     _, opened, inside = before.rpartition(ANSWER)
     return inside.partition(END_ANSWER)[0].strip() or None if opened and closed else None
+
+
+def is_degenerate(output: Mapping[str, Any]) -> bool:
+    """It hit the token cap, and has no answer."""
+    return bool(output.get("cut_off")) and extract_answer(output["final"]) is None

@@ -41,8 +41,14 @@ class Attempt:
     def rows(self, role: str, columns: list[str] | None = None) -> Iterator[Row]:
         return self.store.rows(self.step.inputs[role], columns)
 
-    def by_id(self, role: str, columns: list[str]) -> dict[str, Row]:
-        return {row["id"]: row for row in self.rows(role, ["id", *columns])}
+    def with_questions(self, role: str, columns: list[str] | None = None) -> Iterator[tuple[Row, Row]]:
+        """Each row of an input, after its question. Every stage keeps the questions' order, so both are streamed."""
+        questions = self.rows("questions", columns)
+        question = next(questions)
+        for row in self.rows(role):
+            while question["id"] != row["id"]:
+                question = next(questions)
+            yield question, row
 
     def left_behind(self, pattern: str) -> list[Path]:
         """Matching files of every try at this step, oldest try first."""

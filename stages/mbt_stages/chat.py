@@ -66,14 +66,15 @@ class Chat:
 
         It is tokenised apart from the prompt, so no token straddles the point where sampling starts.
         """
+        return [*self.encode(self.frame(reasoning, final)), self.end_of_turn]
+
+    def frame(self, reasoning: str, final: str) -> str:
         prefix = self._assistant_prefix
         if prefix.rstrip().endswith(END_THINK):  # the template has opened and closed an empty block
-            text = f"{reasoning}\n\n{final}".lstrip()
-        elif self.opens_reasoning:
-            text = ("" if prefix.endswith("\n") else "\n") + f"{reasoning}\n{END_THINK}\n\n{final}"
-        else:
-            text = f"{THINK}\n{reasoning}\n{END_THINK}\n\n{final}"
-        return [*self.encode(text), self.end_of_turn]
+            return f"{reasoning}\n\n{final}".lstrip()
+        if self.opens_reasoning:
+            return ("" if prefix.endswith("\n") else "\n") + f"{reasoning}\n{END_THINK}\n\n{final}"
+        return f"{THINK}\n{reasoning}\n{END_THINK}\n\n{final}"
 
     @cached_property
     def _special(self) -> dict[int, str]:

@@ -49,7 +49,7 @@ def count_failures(errors: Iterable[str | None], allowed: float) -> dict[str, in
     total, failed = counts.total(), {reason: count for reason, count in counts.items() if reason}
     if sum(failed.values()) > allowed * total:
         reasons = ", ".join(f"{reason}: {count}" for reason, count in failed.items())
-        cure = "Raise the model's `context`" if PROMPT_TOO_LONG in failed else "Check `max_tokens` and the step's log"
+        cure = "Raise the model's `context`" if PROMPT_TOO_LONG in reasons else "Check `max_tokens` and the step's log"
         raise UserError(
             f"{sum(failed.values())} of {total} rows could not be processed ({reasons}). "
             f"{cure}, or raise `max_failed_share` (now {allowed:g}) to go on without them."

@@ -3,10 +3,10 @@
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import BaseModel
 
@@ -54,6 +54,13 @@ def read_lines(journals: Iterable[Path]) -> Iterator[Row]:
                     yield json.loads(line)
                 except ValueError:
                     continue
+
+
+def schema_of(columns: Mapping[str, type]) -> "pa.Schema":
+    import pyarrow as pa
+
+    plain = {str: pa.string(), int: pa.int32(), float: pa.float64(), bool: pa.bool_()}
+    return pa.schema({name: plain.get(kind) or pa.list_(plain[get_args(kind)[0]]) for name, kind in columns.items()})
 
 
 def write_parquet(path: Path, rows: Iterable[Row], schema: "pa.Schema") -> int:

@@ -27,6 +27,14 @@ def computes_in_bfloat16(model: Model) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def loading_options(model: Model) -> dict[str, str | None]:
+    """For `from_pretrained`, of a model that will not be trained."""
+    return {
+        "dtype": "bfloat16" if computes_in_bfloat16(model) else "float32",
+        "device_map": "auto" if visible_gpus() else None,
+    }
+
+
 def describe() -> dict[str, str]:
     found = {"host": platform.node(), "machine": platform.machine(), "cpus": str(os.cpu_count())}
     if (torch := sys.modules.get("torch")) and visible_gpus():

@@ -1,4 +1,4 @@
-"""The paper's metrics, as pure functions."""
+"""Compares text with a gold answer."""
 
 import re
 import string
@@ -44,10 +44,7 @@ def score(prediction: str | None, answer: str, aliases: Sequence[str] = (), scor
     return Score(max(s.em for s in scores), max(s.f1 for s in scores))
 
 
-def aes(accuracy: float, length: float, base_accuracy: float, base_length: float) -> float | None:
-    """Eq. 10, the Accuracy-Efficiency Score. Undefined where the base model scores 0."""
-    if not base_accuracy or not base_length:
-        return None
-    shorter = (base_length - length) / base_length
-    better = (accuracy - base_accuracy) / base_accuracy
-    return shorter + (3 if better >= 0 else 5) * better
+def mentions_answer(trace: str, answer: str, aliases: Sequence[str] = ()) -> bool:
+    """The substring match of Appendix D."""
+    lowered = trace.lower()
+    return any(gold and gold.lower() in lowered for gold in (answer, *aliases))

@@ -10,7 +10,7 @@ from mbt_stages.model import Key, Model
 FORMAT = 1
 """The version of the store's layout and of these records."""
 
-Kind = Literal["plain", "inference", "training"]
+Kind = Literal["plain", "inference", "pruning", "training"]
 
 
 class Step(BaseModel):
@@ -79,6 +79,14 @@ class Summary(BaseModel):
     dropped: dict[str, int] = {}
     """Rows that were left out or could not be processed, by reason."""
     metrics: dict[str, float] = {}
+    warning: str = ""
+    """What a user should know before trusting it, as the rest of a sentence that starts with the step's name."""
+
+    @property
+    def remarks(self) -> list[str]:
+        count, reasons = sum(self.dropped.values()), ", ".join(f"{why}: {n}" for why, n in self.dropped.items())
+        left_out = f"left out {count} of {self.rows + count} ({reasons})" if count else ""
+        return [remark for remark in (left_out, self.warning) if remark]
 
 
 class Manifest(BaseModel):

@@ -28,8 +28,6 @@ class Decoding(Settings):
 
 class Sampling(Decoding):
     reasoning_effort: Effort | None = None
-    json_schema: dict[str, Any] | None = None
-    """Constrains the final message."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,8 @@ class Request:
     id: str
     messages: list[Message]
     seed: int
+    json_schema: dict[str, Any] | None = None
+    """Constrains the final message."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from mbt_stages.answers import opens_reasoning
 from mbt_stages.chat import Chat
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
 from mbt_stages.errors import UserError
-from mbt_stages.hardware import computes_in_bfloat16, visible_gpus
+from mbt_stages.hardware import loading_options
 from mbt_stages.model import Model
 
 _SORT_WINDOW = 512
@@ -64,11 +64,7 @@ class TransformersEngine:
         if model.quantization:
             raise UserError(f"`quantization` of {model.weights.name} needs vLLM. Remove it, or set `engine: vllm`.")
         self._chat = Chat(folder, model)
-        self._model = AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=torch.bfloat16 if computes_in_bfloat16(model) else torch.float32,
-            device_map="auto" if visible_gpus() else None,
-        )
+        self._model = AutoModelForCausalLM.from_pretrained(folder, **loading_options(model))
         self._stops = self._chat.stop_tokens(self._model.generation_config)
 
     def complete(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
@@ -84,8 +80,8 @@ class TransformersEngine:
         prompt = self._chat.encode(text)
         room = min(sampling.max_tokens, self._chat.context - len(prompt))
         matcher = None
-        if sampling.json_schema:
-            grammar = llguidance.LLMatcher.grammar_from_json_schema(sampling.json_schema, overrides=_SPACING)
+        if request.json_schema:
+            grammar = llguidance.LLMatcher.grammar_from_json_schema(request.json_schema, overrides=_SPACING)
             matcher = llguidance.LLMatcher(self._grammar_tokenizer, grammar)
         opened = opens_reasoning(text) and not matcher
         return _Sequence(request.id, prompt, opened, room, Random(request.seed), matcher)

@@ -60,7 +60,7 @@ class VllmEngine:
             return Completion(request.id, error=f"server error {error.status_code}")
 
     def _send(self, request: Request, sampling: Sampling, max_tokens: int | None) -> Completion:
-        schema = sampling.json_schema
+        schema = request.json_schema
         body: dict[str, Any] = {
             "model": SERVED_NAME,
             "messages": request.messages,

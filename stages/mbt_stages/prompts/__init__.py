@@ -28,7 +28,12 @@ VARIABLES = {
     "synthesize": _GOLD,
     "solve": _GOLD,
     "rewrite": {*_GOLD, "draft"},
+    "tokenskip": {*_QUESTION, "ratio"},
+    "segment": {*_GOLD, "sentences"},
     "judge": {*_GOLD, "prediction"},
+    "inclusion": {*_GOLD, "trace"},
+    "rrp": {*_GOLD, "paragraphs"},
+    "mqi": {*_GOLD, "trace"},
 }
 """What each template may use. A student's never sees the gold answer."""
 
@@ -67,14 +72,18 @@ class Conversation(Settings):
 
     turns: list[Turn]
     phases: list[list[str]] | None = None
+    ratio: float | None = None
+    """TokenSkip's, where it is the same for every row."""
 
     @classmethod
-    def of(cls, *turns: Turn) -> "Conversation":
+    def of(cls, *turns: Turn, ratio: float | None = None) -> "Conversation":
         uses_phases = any("phases" in variables_of(turn.template) for turn in turns)
-        return cls(turns=list(turns), phases=[list(phase) for phase in PHASES.items()] if uses_phases else None)
+        phases = [list(phase) for phase in PHASES.items()] if uses_phases else None
+        return cls(turns=list(turns), phases=phases, ratio=ratio)
 
     def messages(self, question: Row, **more: Any) -> list[Message]:
-        values = {**question, **more, "documents": _documents(question["passages"]), "phases": self.phases}
+        values = {**question, "documents": _documents(question["passages"]), "phases": self.phases, "ratio": self.ratio}
+        values |= more
         try:
             return [
                 {"role": turn.role, "content": _compile(turn.template).render(values).strip()} for turn in self.turns

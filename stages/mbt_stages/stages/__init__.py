@@ -3,9 +3,9 @@
 from typing import Any
 
 from mbt_stages.attempt import Stage
-from mbt_stages.stages import generate, grpo, judge, load, score, select, sft
+from mbt_stages.stages import generate, grpo, import_traces, judge, load, prune, score, select, sft
 
 STAGES: dict[str, Stage[Any]] = {
-    stage.name: stage
-    for stage in (load.STAGE, generate.STAGE, select.STAGE, sft.STAGE, grpo.STAGE, score.STAGE, judge.STAGE)
+    module.STAGE.name: module.STAGE
+    for module in (load, generate, import_traces, select, prune, sft, grpo, score, judge)
 }

@@ -7,7 +7,7 @@ from statistics import fmean
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.completing import FailedShare, complete, count_failures
 from mbt_stages.engines.interface import Completion, Request, Sampling
-from mbt_stages.files import write_parquet
+from mbt_stages.files import schema_of, write_parquet
 from mbt_stages.prompts import Conversation
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import Settings, row_seed
@@ -33,8 +33,6 @@ def _earlier_outputs(attempt: Attempt) -> dict[str, dict[str, str]]:
 
 
 def run(settings: Generate, attempt: Attempt) -> Summary:
-    import pyarrow as pa
-
     earlier = _earlier_outputs(attempt)
     ids = [row["id"] for row in attempt.rows("questions", ["id"])]
     lacking = {i: Completion(i, error=f"no {name}") for name, texts in earlier.items() for i in ids if not texts[i]}
@@ -50,11 +48,8 @@ def run(settings: Generate, attempt: Attempt) -> Summary:
     done = complete(attempt, requests(), len(ids) - len(lacking), settings.sampling) | lacking
     failed = count_failures((done[i].error for i in ids), settings.max_failed_share)
 
-    text, count = pa.string(), pa.int32()
-    schema = pa.schema(
-        {"id": text, "reasoning": text, "final": text, "cut_off": pa.bool_(), "prompt_tokens": count, "tokens": count}
-        | {"error": text}
-    )
+    columns = {"id": str, "reasoning": str, "final": str, "cut_off": bool, "prompt_tokens": int, "tokens": int}
+    schema = schema_of({**columns, "error": str})
     write_parquet(attempt.output / ROWS, (asdict(done[i]) for i in ids), schema)
     write_samples(
         attempt,

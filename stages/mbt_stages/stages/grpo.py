@@ -49,6 +49,8 @@ class Grpo(Settings):
     conversation: Conversation
     scorer: Scorer
     seed: int
+    smoke: bool | None = None
+    """Takes the longest prompts first."""
 
 
 def run(settings: Grpo, attempt: Attempt) -> Summary:

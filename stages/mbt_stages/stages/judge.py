@@ -1,88 +1,98 @@
-"""Asks a judge whether each extracted answer is correct."""
+"""Asks a model about each output, by one rubric, with its reply constrained to that rubric's form."""
 
-import json
 from collections import Counter
+from functools import cache
 
-from mbt_stages.answers import extract_answer
+from pydantic import BaseModel, ValidationError
+
+from mbt_stages.answers import is_degenerate
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.completing import FailedShare, complete, count_failures
-from mbt_stages.engines.interface import Completion, Request, Sampling
-from mbt_stages.files import Row, write_parquet
+from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
+from mbt_stages.files import Row, schema_of, write_parquet
 from mbt_stages.prompts import Conversation
+from mbt_stages.rubrics import RUBRICS, Query, RubricName
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import Settings, digest
 from mbt_stages.store import ROWS, Store
 from mbt_stages.work import Summary
 
-VERDICTS = ["correct", "incorrect", "not_attempted"]
-VERDICT_SCHEMA = {
-    "type": "object",
-    "properties": {"verdict": {"type": "string", "enum": VERDICTS}},
-    "required": ["verdict"],
-    "additionalProperties": False,
-}
+_TOO_LONG = f"{PROMPT_TOO_LONG} for the judge"
 
 
 class Judge(Settings):
+    rubric: RubricName
     conversation: Conversation
     sampling: Sampling
     max_failed_share: FailedShare
+    smoke: bool | None = None
+    """Keeps a smoke run's verdicts from being copied into a real one."""
 
 
-def read_verdict(reply: Completion) -> Row:
-    """A reply that cannot be read leaves its row unjudged. It never counts as incorrect."""
+@cache
+def _schema(form: type[BaseModel]) -> Row:
+    return form.model_json_schema()
+
+
+def read_reply(reply: Completion, query: Query) -> Row:
+    """A reply that cannot be read leaves its row unjudged. It never counts as a 0."""
+    if reply.error:
+        return {"error": _TOO_LONG if reply.error == PROMPT_TOO_LONG else reply.error}
     try:
-        verdict = json.loads(reply.final)["verdict"]
-    except (ValueError, KeyError, TypeError):
-        verdict = None
-    if verdict in VERDICTS:
-        return {"verdict": verdict, "error": None}
-    return {"verdict": None, "error": reply.error or "unreadable verdict"}
+        verdict = query.form.model_validate_json(reply.final)
+    except ValidationError:
+        return {"error": "verdict cut off" if reply.cut_off else "unreadable verdict"}
+    return {"reply": reply.final, **query.read(verdict.model_dump())}
 
 
-def _published_verdicts(store: Store, wanted: set[str]) -> dict[str, Row]:
-    return {
-        row["request"]: row
-        for key in sorted(store.finished())
-        if key.startswith(f"{STAGE.name}-")
-        for row in store.rows(key, ["request", "verdict", "error"])
-        if row["verdict"] and row["request"] in wanted
-    }
+def _published_replies(store: Store, wanted: list[str]) -> dict[str, Completion]:
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    files = [str(store.step(key) / ROWS) for key in sorted(store.finished()) if key.startswith(f"{STAGE.name}-")]
+    matching = ds.field("request").isin(pa.array(wanted, pa.string())) & ds.field("reply").is_valid()
+    found = ds.dataset(files, schema=schema_of({"request": str, "reply": str})).to_table(filter=matching)
+    return {row["request"]: Completion(row["request"], final=row["reply"]) for row in found.to_pylist()}
 
 
 def run(settings: Judge, attempt: Attempt) -> Summary:
-    import pyarrow as pa
-
-    outputs = attempt.by_id("outputs", ["final", "error"])
+    rubric, judge = RUBRICS[settings.rubric], digest(STAGE.version, attempt.model, settings.sampling, settings.smoke)
     requests: dict[str, Request] = {}
     rows: list[Row] = []
-    for question in attempt.rows("questions"):
-        output = outputs[question["id"]]
-        if output["error"]:
+    queries: list[tuple[Row, Query]] = []
+    left_out: Counter[str] = Counter()
+    for question, output in attempt.with_questions("outputs"):
+        if output.get("error"):
             continue
-        request = None
-        if (prediction := extract_answer(output["final"])) is not None:
-            messages = settings.conversation.messages(question, prediction=prediction)
-            request = digest(STAGE.version, attempt.model, settings.sampling, messages)
-            requests[request] = Request(request, messages, seed=0)
-        # An output with no answer is incorrect without asking.
-        rows.append({"id": question["id"], "request": request, "verdict": "incorrect", "error": None})
+        if isinstance(asked := rubric.ask(output), str):
+            left_out[asked] += 1
+            continue
+        rows.append({"id": output["id"], "degenerate": is_degenerate(output)})
+        if isinstance(asked, Query):
+            messages, schema = settings.conversation.messages(question, **asked.variables), _schema(asked.form)
+            request = rows[-1]["request"] = digest(judge, messages, schema)
+            requests[request] = Request(request, messages, seed=0, json_schema=schema)
+            queries.append((rows[-1], asked))
+        else:
+            rows[-1] |= asked
 
-    verdicts = _published_verdicts(attempt.store, set(requests))
-    new = [request for request in requests.values() if request.id not in verdicts]
-    replies = complete(attempt, new, len(new), settings.sampling)
-    verdicts |= {request: read_verdict(reply) for request, reply in replies.items()}
-    rows = [row | verdicts.get(row["request"], {}) for row in rows]
-    failed = count_failures((row["error"] for row in rows), settings.max_failed_share)
+    replies = _published_replies(attempt.store, list(requests))
+    new = [request for request in requests.values() if request.id not in replies]
+    replies |= complete(attempt, new, len(new), settings.sampling)
+    for row, query in queries:
+        row |= read_reply(replies[row["request"]], query)
+    # A degenerate output fills a context by definition, so it says nothing about whether this step is broken.
+    count_failures((row.get("error") for row in rows if not row["degenerate"]), settings.max_failed_share)
+    failed = Counter(row["error"] for row in rows if "error" in row)
 
-    schema = pa.schema(dict.fromkeys(["id", "request", "verdict", "error"], pa.string()))
-    write_parquet(attempt.output / ROWS, rows, schema)
+    columns = {"id": str, **rubric.columns, "request": str, "reply": str, "error": str}
+    write_parquet(attempt.output / ROWS, rows, schema_of(columns))
     write_samples(
-        attempt,
-        ({"Prompt": r.messages[-1]["content"], "Verdict": verdicts[r.id]["verdict"]} for r in requests.values()),
+        attempt, ({"Prompt": r.messages[-1]["content"], "Verdict": replies[r.id].final} for r in requests.values())
     )
-    counts = Counter(row["verdict"] for row in rows if row["verdict"])
-    return Summary(rows=counts.total(), dropped=failed, metrics={**counts, "requests_sent": len(new)})
+    counts = Counter(row["verdict"] for row in rows if "verdict" in row)
+    metrics = {**counts, "requests_sent": len(new)}
+    return Summary(rows=len(rows) - failed.total(), dropped=left_out + failed, metrics=metrics)
 
 
-STAGE = Stage("judge", 1, "inference", Judge, run)
+STAGE = Stage("judge", 2, "inference", Judge, run)

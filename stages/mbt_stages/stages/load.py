@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
+from itertools import count
 from typing import Annotated
 
 from mbt_stages.attempt import Attempt, Stage
@@ -10,11 +11,15 @@ from mbt_stages.files import Row, write_parquet
 from mbt_stages.model import Sha256
 from mbt_stages.questions import read_rows, to_questions
 from mbt_stages.settings import UNKEYED, Settings, row_seed
-from mbt_stages.store import ROWS
+from mbt_stages.store import ROWS, Store
 from mbt_stages.work import Summary
 
+SMOKE_ROWS, SMOKE_LONGEST = 32, 4
 
-class Load(Settings):
+
+class Source(Settings):
+    """A hub commit or an uploaded file."""
+
     name: Annotated[str, UNKEYED]
     hub: str | None = None
     commit: str | None = None
@@ -22,8 +27,13 @@ class Load(Settings):
     split: str | None = None
     blob: Sha256 | None = None
     suffix: str | None = None
+
+
+class Load(Source):
     limit: int | None = None
     seed: int | None = None
+    smoke: bool | None = None
+    """Keeps a few rows. Every step descends from a load, so this also keeps a smoke run's keys apart."""
 
 
 def sample(questions: Iterable[Row], limit: int, seed: int) -> list[Row]:
@@ -31,28 +41,44 @@ def sample(questions: Iterable[Row], limit: int, seed: int) -> list[Row]:
     return heapq.nsmallest(limit, questions, key=lambda question: row_seed(seed, question["id"]))
 
 
-def _from_hub(settings: Load) -> Iterable[Row]:
+def smoke_sample(questions: Iterable[Row], seed: int) -> list[Row]:
+    """The longest questions, which are the ones that overflow a context or a GPU, and then a seeded sample."""
+    longest: list[tuple[int, int, Row]] = []
+    order = count()
+
+    def rest() -> Iterable[Row]:
+        for question in questions:
+            size = len(question["question"]) + sum(len(p["title"]) + len(p["text"]) for p in question["passages"])
+            heapq.heappush(longest, (size, next(order), question))
+            if len(longest) > SMOKE_LONGEST:
+                yield heapq.heappop(longest)[2]
+
+    others = sample(rest(), SMOKE_ROWS - SMOKE_LONGEST, seed)
+    return [question for *_, question in sorted(longest, reverse=True)] + others
+
+
+def records_of(source: Source, store: Store) -> Iterable[Row]:
+    if source.blob and source.suffix:
+        return read_rows(store.blob(source.blob), source.suffix, source.name)
     import datasets
 
     try:
         rows: Iterable[Row] = datasets.load_dataset(
-            settings.hub, settings.config, split=settings.split, revision=settings.commit
+            source.hub, source.config, split=source.split, revision=source.commit
         )
     except (ValueError, datasets.exceptions.DatasetNotFoundError) as error:
-        raise UserError(f"{settings.name} could not be loaded. Check its `config` and `split`: {error}") from error
+        raise UserError(f"{source.name} could not be loaded. Check its `config` and `split`: {error}") from error
     return rows
 
 
 def run(settings: Load, attempt: Attempt) -> Summary:
     import pyarrow as pa
 
-    if settings.blob and settings.suffix:
-        records: Iterable[Row] = read_rows(attempt.store.blob(settings.blob), settings.suffix, settings.name)
-    else:
-        records = _from_hub(settings)
-    questions: Iterable[Row] = to_questions(records, settings.name)
+    questions: Iterable[Row] = to_questions(records_of(settings, attempt.store), settings.name)
     if settings.limit:
         questions = sample(questions, settings.limit, settings.seed or 0)
+    if settings.smoke:
+        questions = smoke_sample(questions, settings.seed or 0)
     text = pa.string()
     passages = pa.list_(pa.struct({"title": text, "text": text}))
     schema = pa.schema({"id": text, "question": text, "answer": text, "aliases": pa.list_(text), "passages": passages})

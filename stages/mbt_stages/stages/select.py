@@ -1,24 +1,29 @@
-"""Chooses the outputs to train on, and makes each a pair of reasoning and final message."""
+"""Checks outputs and chooses those to train on, each as a pair of reasoning and final message."""
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Literal
 
 from mbt_stages.answers import ANSWER, END_ANSWER, extract_answer
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.errors import UserError
-from mbt_stages.files import Row, write_parquet
+from mbt_stages.files import Row, read_parquet, schema_of, write_parquet
+from mbt_stages.leaks import find_leak
 from mbt_stages.metrics import Scorer, score
+from mbt_stages.samples import write_samples
 from mbt_stages.settings import Settings
 from mbt_stages.store import ROWS
 from mbt_stages.work import Summary
 
+_LEAK = "mentions the given answer or the draft"
 _CURES = {
     "cut off": "Raise `max_tokens` of the teacher or of `drafts`.",
     "empty": "The model wrote no final message: raise its `max_tokens`, or lower its `reasoning_effort`.",
     "no answer": "The model does not use the answer tags: choose a stronger one, or change `prompts.student`.",
     "wrong answer": "Use more training questions or a stronger model.",
     "not generated": "See the log of the step that wrote them.",
+    _LEAK: "Change the teacher's prompt, or turn `drop_leaks` off.",
 }
 
 
@@ -27,6 +32,7 @@ class Select(Settings):
     reasoning: Literal["own", "final"]
     """`own` keeps an output as it is. `final` takes its final message as the reasoning, and adds the gold answer."""
     scorer: Scorer | None = None
+    drop_leaks: bool | None = None
 
 
 def reason_to_drop(output: Row, question: Row, settings: Select) -> str | None:
@@ -45,30 +51,45 @@ def reason_to_drop(output: Row, question: Row, settings: Select) -> str | None:
 
 
 def run(settings: Select, attempt: Attempt) -> Summary:
-    import pyarrow as pa
-
-    questions = attempt.by_id("questions", ["answer", "aliases"])
     dropped: Counter[str] = Counter()
+    leaks: list[str] = []
 
     def traces() -> Iterator[Row]:
-        for output in attempt.rows("outputs"):
-            question = questions[output["id"]]
+        for question, output in attempt.with_questions("outputs"):
             if reason := reason_to_drop(output, question, settings):
                 dropped[reason] += 1
             elif settings.reasoning == "own":
                 yield output
             else:
-                yield {**output, "reasoning": output["final"], "final": ANSWER + question["answer"] + END_ANSWER}
+                if leak := find_leak(output["final"], question):
+                    leaks.append(leak)
+                if leak and settings.drop_leaks:
+                    dropped[_LEAK] += 1
+                else:
+                    final = ANSWER + question["answer"] + END_ANSWER
+                    yield {"id": output["id"], "reasoning": output["final"], "final": final, "leak": leak}
 
-    schema = pa.schema(dict.fromkeys(["id", "reasoning", "final"], pa.string()))
-    kept = write_parquet(attempt.output / ROWS, traces(), schema)
+    path = attempt.output / ROWS
+    kept = write_parquet(path, traces(), schema_of(dict.fromkeys(["id", "reasoning", "final", "leak"], str)))
     if not kept:
         reasons = ", ".join(f"{reason}: {count}" for reason, count in dropped.most_common())
         raise UserError(
             f"The filter kept none of {dropped.total()} traces ({reasons}), so there is nothing to train on. "
             + _CURES[dropped.most_common(1)[0][0]]
         )
-    return Summary(rows=kept, dropped=dropped)
+    suspects = [{"Seem to mention the given answer or the draft": "\n".join(leaks[:50])}] if leaks else []
+    write_samples(
+        attempt, chain(suspects, ({"Trace": r["reasoning"], "Reply": r["final"]} for r in read_parquet(path)))
+    )
+    summary = Summary(
+        rows=kept, dropped=dropped, metrics={"leaks": len(leaks)} if settings.reasoning == "final" else {}
+    )
+    if leaks and not settings.drop_leaks:
+        summary.warning = (
+            f"kept {len(leaks)} of {kept} traces that seem to mention the given answer or the draft, "
+            f'as in "{leaks[0]}". `drop_leaks: true` drops them'
+        )
+    return summary
 
 
-STAGE = Stage("select", 1, "plain", Select, run)
+STAGE = Stage("select", 2, "plain", Select, run)

@@ -28,6 +28,8 @@ class Sft(Settings):
     options: SftOptions
     conversation: Conversation
     seed: int
+    smoke: bool | None = None
+    """Two updates, on the longest rows."""
 
 
 def run(settings: Sft, attempt: Attempt) -> Summary:

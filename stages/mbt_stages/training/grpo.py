@@ -18,7 +18,7 @@ from mbt_stages.metrics import score
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import row_seed
 from mbt_stages.stages.grpo import Grpo, GrpoOptions
-from mbt_stages.training.harness import Harness, fitted, shuffled
+from mbt_stages.training.harness import Harness, fitted, longest_first, shuffled
 from mbt_stages.work import Summary
 
 _ROLLOUT_ROWS = 32
@@ -104,7 +104,11 @@ def build_trainer(settings: Grpo, harness: Harness) -> tuple[PaperTrainer, Summa
             f"No training prompt leaves room for {options.max_tokens} new tokens in a context of {chat.context}. "
             "Lower `grpo.max_tokens`, or raise the student's `context`."
         )
-    order = [fitting[place] for place in prompt_order(len(fitting), options, settings.seed, harness.processes)]
+    if settings.smoke:
+        places = longest_first([lengths[index] for index in fitting], options.steps * options.batch_size)
+    else:
+        places = prompt_order(len(fitting), options, settings.seed, harness.processes)
+    order = [fitting[place] for place in places]
     used = set(order)
     rows = {
         index: {"prompt": settings.conversation.messages(row), "answer": row["answer"], "aliases": row["aliases"]}

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import time
+from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -26,6 +27,11 @@ from mbt_stages.work import Summary
 
 def shuffled(rows: int, seed: int, epoch: int) -> list[int]:
     return Random(row_seed(seed, "epoch", epoch)).sample(range(rows), rows)
+
+
+def longest_first(lengths: list[int], count: int) -> list[int]:
+    """The rows of a smoke run, repeated if there are too few."""
+    return list(islice(cycle(sorted(range(len(lengths)), key=lambda index: -lengths[index])), count))
 
 
 def fitted(rows: int, out_of: int) -> Summary:

@@ -18,6 +18,7 @@ from mbt_stages.hardware import visible_gpus
 from mbt_stages.settings import UNKEYED, Settings
 from mbt_stages.work import Failure, Summary
 
+SMOKE_UPDATES = 2
 _CALL, _SUMMARY, _FAILURE = "call.pickle", "summary.json", "failure.json"
 
 

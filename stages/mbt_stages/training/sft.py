@@ -14,7 +14,8 @@ from mbt_stages.errors import UserError
 from mbt_stages.files import Row
 from mbt_stages.samples import write_samples
 from mbt_stages.stages.sft import Sft, SftOptions
-from mbt_stages.training.harness import Harness, fitted, shuffled
+from mbt_stages.training.harness import Harness, fitted, longest_first, shuffled
+from mbt_stages.training.launch import SMOKE_UPDATES
 from mbt_stages.work import Summary
 
 IGNORED = -100
@@ -48,20 +49,22 @@ def _shown(chat: Chat, rows: Dataset) -> Iterator[dict[str, str]]:
 
 def build_trainer(settings: Sft, harness: Harness) -> tuple[SFTTrainer, Summary]:
     options, attempt, chat = settings.options, harness.attempt, harness.chat
-    traces = attempt.by_id("traces", ["reasoning", "final"])
     limit = min(options.max_length, chat.context)
     examples = (
-        example(chat, settings.conversation.messages(question), traces[question["id"]])
-        for question in attempt.rows("questions")
-        if question["id"] in traces
+        example(chat, settings.conversation.messages(question, ratio=trace.get("ratio")), trace)
+        for question, trace in attempt.with_questions("traces")
     )
+    total = sum(1 for _ in attempt.rows("traces", ["id"]))
     fitting = [pa.RecordBatch.from_pylist([row], _SCHEMA) for row in examples if len(row["input_ids"]) <= limit]
     if not fitting:
         raise UserError(
-            f"All {len(traces)} training rows are longer than {limit} tokens. "
+            f"All {total} training rows are longer than {limit} tokens. "
             "Raise `sft.max_length` or the student's `context`."
         )
-    order = row_order(len(fitting), options, settings.seed)
+    if settings.smoke:
+        order = longest_first([len(row["input_ids"][0]) for row in fitting], SMOKE_UPDATES * options.batch_size)
+    else:
+        order = row_order(len(fitting), options, settings.seed)
     updates = len(order) // options.batch_size
     arguments = SFTConfig(
         **harness.arguments(options.batch_size),
@@ -83,7 +86,7 @@ def build_trainer(settings: Sft, harness: Harness) -> tuple[SFTTrainer, Summary]
     trainer = SFTTrainer(
         harness.load_model(), arguments, train_dataset=rows.select(order), processing_class=chat.tokenizer
     )
-    return trainer, fitted(len(fitting), len(traces))
+    return trainer, fitted(len(fitting), total)
 
 
 def train(settings: Sft, attempt: Attempt) -> Summary:

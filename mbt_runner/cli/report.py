@@ -1,0 +1,82 @@
+"""The report command."""
+
+import textwrap
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from rich.text import Text
+from typer import Option
+
+from mbt_runner.cli.console import out, say
+from mbt_runner.cli.experiments import Target
+from mbt_runner.cli.options import Options
+from mbt_runner.compiler import compile_spec, spec_digest
+from mbt_runner.experiment import Experiment, showing_only
+from mbt_runner.lab import Lab
+from mbt_runner.report.examples import Example
+from mbt_runner.report.files import as_csv, write_folder
+from mbt_runner.report.latex import as_latex
+from mbt_runner.report.markdown import as_markdown
+from mbt_runner.report.model import Report
+from mbt_runner.report.panels import panels
+from mbt_runner.report.terminal import print_report
+from mbt_runner.sources import Sources
+from mbt_runner.spec.load import LoadedSpec
+from mbt_stages.errors import UserError
+
+
+def print_tables(report: Report, bare: bool = False) -> None:
+    print_report(report, out, bare)
+    if any(map(panels, report.results)):
+        say(f"`mbt-run report {report.name} --out DIR` draws the figures.")
+
+
+def print_examples(examples: list[Example]) -> None:
+    for example in examples:
+        out.print(Text(example.step, style="bold"), soft_wrap=True)
+        for name, text in example.fields.items():
+            out.print(Text.assemble((f"  {name:10}", "dim"), textwrap.indent(text, " " * 12).strip()), soft_wrap=True)
+        out.print()
+
+
+def _experiment(lab: Lab, name: str, loaded: LoadedSpec | None) -> Experiment:
+    """As it was applied. A spec that never was may still have results, from other specs that share its steps."""
+    if loaded and name not in lab.names():
+        sources = Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
+        compiled = compile_spec(loaded, loaded.cells, sources, lab.capacity())
+        if lab.finished([evaluation.score for cell in compiled.cells for evaluation in cell.evaluations.values()]):
+            return compiled
+    applied = lab.experiment(name)
+    if loaded and spec_digest(loaded) != applied.spec_digest:
+        say(f"This spec is not the one last applied as '{name}'. The table is of that one.", "yellow")
+    return applied
+
+
+def report(
+    options: Options,
+    spec: Target,
+    form: Annotated[Literal["table", "csv", "markdown", "latex"], Option("--format")] = "table",
+    folder: Annotated[
+        Path | None, Option("--out", metavar="DIR", help="Write every format, and the figures as PDF and PNG, here.")
+    ] = None,
+    bare: Annotated[bool, Option("--bare", help="Leave out intervals and all else that the paper lacks.")] = False,
+) -> None:
+    """Print the tables of results, of a partial run too, or write them out with the figures."""
+    lab, name, loaded = options.find(spec)
+    assert name
+    experiment = _experiment(lab, name, loaded)
+    views = showing_only(experiment.views, options.rows([(cell.scale, cell.method) for cell in experiment.cells]))
+    if not views:
+        raise UserError("--only and --skip leave only hidden rows. Name others.")
+    found = lab.report(experiment.model_copy(update={"views": views}))
+    if folder:
+        figures = write_folder(found, folder, bare)
+        drawn = f", and {len(figures)} files in figures/" if figures else ""
+        say(f"Wrote to {folder}: results.csv, report.md, report.tex, tables/{drawn}")
+    if form == "csv":
+        print(as_csv(found), end="")
+    elif form != "table":
+        print("\n".join((as_latex if form == "latex" else as_markdown)(r, bare) for r in found.results), end="")
+    elif not folder:
+        print_tables(found, bare)

@@ -1,0 +1,87 @@
+"""The kinds of step that traces, training and evaluation all need."""
+
+from mbt_runner.capacity import Capacity
+from mbt_runner.graph import Graph
+from mbt_runner.sources import Sources
+from mbt_runner.spec.load import LoadedSpec
+from mbt_runner.spec.models import JudgeSpec, ModelSpec
+from mbt_stages.attempt import S, Stage
+from mbt_stages.engines.interface import Decoding, Sampling
+from mbt_stages.model import Loading, Model, Weights
+from mbt_stages.prompts import Conversation, Turn
+from mbt_stages.rubrics import RubricName
+from mbt_stages.stages import generate, judge, load
+
+LONGEST_OUTPUT = 32768
+
+
+def sampling_for(decoding: Decoding, model: ModelSpec) -> Sampling:
+    max_tokens = min(decoding.max_tokens, model.max_tokens or decoding.max_tokens)
+    return Sampling(**decoding.model_dump(exclude={"max_tokens"}), max_tokens=max_tokens)
+
+
+def loaded_as(spec: ModelSpec, weights: Weights) -> Model:
+    return Model(weights=weights, **{name: getattr(spec, name) for name in Loading.model_fields})
+
+
+class Builder:
+    def __init__(self, loaded: LoadedSpec, sources: Sources, capacity: Capacity) -> None:
+        self.spec, self.templates, self.sources, self.capacity = loaded.spec, loaded.templates, sources, capacity
+        self.smoke = loaded.smoke or None
+        self.graph = Graph(prefix="smoke/" if loaded.smoke else "")
+        self._loads: dict[str, str] = {}
+
+    def user(self, prompt: str) -> Turn:
+        return Turn(role="user", template=self.templates[prompt])
+
+    def user_with_ratio(self) -> Turn:
+        """TokenSkip's turn. At a ratio of 1 it is the usual one."""
+        student, ratio = self.templates["student"].rstrip(), self.templates["tokenskip"]
+        return Turn(role="user", template=f"{student}\n\n{{% if ratio < 1 %}}{ratio}{{% endif %}}")
+
+    def questions(self, dataset: str | None = None) -> str:
+        """Of the training data, unless another is named."""
+        dataset = dataset or self.spec.train
+        assert dataset
+        if dataset not in self._loads:
+            wanted = self.spec.datasets[dataset]
+            seed = self.spec.data_seed if wanted.limit or self.smoke else None
+            settings = load.Load(**dict(self.sources.data(wanted)), limit=wanted.limit, seed=seed, smoke=self.smoke)
+            self._loads[dataset] = self.graph.add(f"data/{dataset}", load.STAGE, settings, {})
+        return self._loads[dataset]
+
+    def on_model(
+        self,
+        name: str,
+        stage: Stage[S],
+        settings: S,
+        inputs: dict[str, str],
+        model: ModelSpec,
+        weights: Weights | None = None,
+    ) -> str:
+        """A step that runs a model without training it."""
+        weights = weights or self.sources.weights(model)
+        gpus = self.capacity.for_generation(weights.size, model.gpus)
+        gathers = isinstance(model, JudgeSpec)  # the teacher is one too
+        return self.graph.add(name, stage, settings, inputs, loaded_as(model, weights), gpus, gathers)
+
+    def generating(self, conversation: Conversation, sampling: Sampling, seed: int) -> generate.Generate:
+        share = self.spec.max_failed_share
+        return generate.Generate(conversation=conversation, sampling=sampling, seed=seed, max_failed_share=share)
+
+    def judge(self, name: str, rubric: RubricName, model: JudgeSpec, inputs: dict[str, str]) -> str:
+        sampling = Sampling(
+            max_tokens=model.max_tokens or LONGEST_OUTPUT,
+            temperature=0.0,
+            top_p=1.0,
+            top_k=0,
+            reasoning_effort=model.reasoning_effort,
+        )
+        settings = judge.Judge(
+            rubric=rubric,
+            conversation=Conversation.of(self.user("judge" if rubric == "answer" else rubric)),
+            sampling=sampling,
+            max_failed_share=self.spec.max_failed_share,
+            smoke=self.smoke,
+        )
+        return self.on_model(name, judge.STAGE, settings, inputs, model)

@@ -1,0 +1,46 @@
+"""A cell's SFT and GRPO steps. A smoke run keeps the real run's GPUs, and shrinks the batch to a few rows on each."""
+
+from mbt_runner.compiler.builder import Builder, loaded_as
+from mbt_runner.spec.cells import Cell
+from mbt_stages.attempt import S, Stage
+from mbt_stages.model import Weights
+from mbt_stages.prompts import Conversation
+from mbt_stages.stages import grpo, sft
+from mbt_stages.training.launch import SMOKE_UPDATES
+
+
+def sft_step(builder: Builder, cell: Cell, traces: str) -> Weights:
+    options, start = cell.sft, builder.sources.weights(builder.spec.students[cell.scale])
+    gpus = builder.capacity.for_training(start.size, options.batch_size, options.gpus)
+    if builder.smoke:
+        batch = min(options.batch_size, 2 * gpus * options.micro_batch_size)
+        options = options.model_copy(update={"batch_size": batch})
+    turn = builder.user_with_ratio() if cell.recipe.prune == "tokenskip" else builder.user("student")
+    settings = sft.Sft(options=options, conversation=Conversation.of(turn), seed=cell.seed, smoke=builder.smoke)
+    return _train(builder, cell, sft.STAGE, settings, start, gpus, traces=traces)
+
+
+def grpo_step(builder: Builder, cell: Cell, start: Weights) -> Weights:
+    cap = builder.spec.students[cell.scale].max_tokens or cell.grpo.max_tokens
+    options = cell.grpo.model_copy(update={"max_tokens": min(cell.grpo.max_tokens, cap)})
+    gpus = builder.capacity.for_training(start.size, options.prompts_per_update, options.gpus)
+    if builder.smoke:
+        batch = min(options.prompts_per_update, 2 * gpus)
+        options = options.model_copy(update={"steps": SMOKE_UPDATES, "batch_size": batch, "update_size": batch})
+    settings = grpo.Grpo(
+        options=options,
+        conversation=Conversation.of(builder.user("student")),
+        scorer=builder.spec.scorer,
+        seed=cell.seed,
+        smoke=builder.smoke,
+    )
+    return _train(builder, cell, grpo.STAGE, settings, start, gpus)
+
+
+def _train(
+    builder: Builder, cell: Cell, stage: Stage[S], settings: S, start: Weights, gpus: int, **more: str
+) -> Weights:
+    model = loaded_as(builder.spec.students[cell.scale], start).model_copy(update={"quantization": None})
+    inputs = {"questions": builder.questions(), **more}
+    key = builder.graph.add(f"{cell.name}/{stage.name}", stage, settings, inputs, model, gpus)
+    return Weights(name=builder.graph.steps[key].name, size=start.size, step=key)

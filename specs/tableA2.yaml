@@ -1,0 +1,3 @@
+extends: tableA1.yaml
+title: "Table A2: Answer inclusion on HotpotQA"
+evaluate: [hotpotqa]

@@ -1,0 +1,1 @@
+"""The two baselines that shorten traces before SFT."""

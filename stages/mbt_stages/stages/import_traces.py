@@ -1,0 +1,113 @@
+"""Reads traces that were made elsewhere, and joins them to the training questions."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from mbt_stages.answers import END_THINK, split_reasoning, with_think_tags
+from mbt_stages.attempt import Attempt, Stage
+from mbt_stages.errors import UserError, suggest
+from mbt_stages.files import Row, schema_of, write_parquet
+from mbt_stages.questions import text_of
+from mbt_stages.stages.load import Source, records_of
+from mbt_stages.store import ROWS
+from mbt_stages.traces import trace_and_final
+from mbt_stages.work import Summary
+
+_BARE_CHANNELS = re.compile(r"\Aanalysis(.*?)assistantfinal", re.DOTALL)
+"""gpt-oss's output, where it was saved without its special tokens."""
+
+
+class ImportTraces(Source):
+    column: str
+    keep: Literal["first", "all"]
+    whole_output: bool
+    """The column holds reasoning and answer, as a model wrote them. Otherwise it holds a finished trace."""
+
+
+def _as_output(text: str, whole: bool) -> Row:
+    reasoning, final = split_reasoning(with_think_tags(_BARE_CHANNELS.sub(rf"\1{END_THINK}", text)))
+    if whole:
+        return {"reasoning": reasoning, "final": final}
+    if reasoning and not final and END_THINK not in text:
+        return {"reasoning": "", "final": "", "cut_off": True}
+    # A finished trace may have been saved in its training frame, or after the teacher's hidden reasoning.
+    return {"reasoning": "", "final": trace_and_final({"reasoning": "", "final": final})[0] or reasoning}
+
+
+def _is_valid(record: Row) -> bool:
+    valid = record.get("valid")
+    word = "true" if valid is None else str(valid).strip().lower()
+    if word not in ("true", "1", "1.0", "false", "0", "0.0"):
+        raise ValueError(f"its `valid` is {valid!r}, not true or false")
+    return word.startswith(("t", "1"))
+
+
+def _same_text(question: str) -> str:
+    return " ".join(question.lower().split())
+
+
+class _Questions:
+    """Finds the training question that a record is about: by its id, or by its text if it has none."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.texts = {row["id"]: _same_text(row["question"]) for row in attempt.rows("questions", ["id", "question"])}
+        self._ids: dict[str, list[str]] = defaultdict(list)
+        for identifier, text in self.texts.items():
+            self._ids[text].append(identifier)
+
+    def find(self, record: Row) -> str | None:
+        metadata = record.get("metadata")
+        metadata = json.loads(metadata) if isinstance(metadata, str) and metadata.startswith("{") else metadata
+        places = [metadata, record] if isinstance(metadata, dict) else [record]
+        ids = [text_of(place[name], name) for place in places for name in ("id", "_id") if place.get(name) is not None]
+        text = None if record.get("question") is None else _same_text(text_of(record["question"], "question"))
+        if ids:
+            if text and self.texts.get(ids[0], text) != text:
+                raise ValueError(f"its id '{ids[0]}' is that of another question in the training data")
+            return ids[0] if ids[0] in self.texts else None
+        if not text:
+            raise ValueError("it has neither an `id` nor a `question`")
+        if len(found := self._ids.get(text, [])) > 1:
+            raise ValueError("several training questions have its text, so it needs an `id`")
+        return found[0] if found else None
+
+
+def run(settings: ImportTraces, attempt: Attempt) -> Summary:
+    questions, traces = _Questions(attempt), defaultdict[str, list[Row]](list)
+    columns: dict[str, None] = {}
+    unused = {"invalid": 0, "other_questions": 0}
+    for number, record in enumerate(records_of(settings, attempt.store), 1):
+        columns |= dict.fromkeys(record)
+        try:
+            if (identifier := questions.find(record)) is None:
+                unused["other_questions"] += 1
+            elif not _is_valid(record) or record.get(settings.column) is None:
+                unused["invalid"] += 1
+            elif settings.keep == "all" or identifier not in traces:
+                output = _as_output(text_of(record[settings.column], settings.column), settings.whole_output)
+                traces[identifier].append({"cut_off": record.get("finish_reason") == "length", **output})
+        except ValueError as error:
+            raise UserError(f"{settings.name}, row {number}: {error}. Mend or remove the row.") from error
+    if columns and settings.column not in columns:
+        hint = suggest(settings.column, columns)
+        raise UserError(f"{settings.name} has no column '{settings.column}'. Name the traces' `column`. {hint}")
+    if not traces:
+        raise UserError(
+            f"{settings.name} has no valid trace for any training question: {unused['other_questions']} rows are about "
+            f"other questions, and {unused['invalid']} are not valid. Check `train`, and the rows' ids."
+        )
+
+    def rows() -> Iterator[Row]:
+        for identifier in questions.texts:
+            yield from ({"id": identifier, **trace} for trace in traces.get(identifier, ()))
+
+    schema = schema_of({"id": str, "reasoning": str, "final": str, "cut_off": bool, "error": str})
+    lacking = len(questions.texts) - len(traces)
+    count = write_parquet(attempt.output / ROWS, rows(), schema)
+    return Summary(rows=count, dropped={"no valid trace": lacking} if lacking else {}, metrics=unused)
+
+
+STAGE = Stage("import", 1, "plain", ImportTraces, run)
