@@ -88,6 +88,8 @@ class _Painter:
         axes.set_xlabel(f"Arrival{panel.kind} (lower is earlier)")
         axes.set_ylabel(f"Redundancy{panel.kind}")
         axes.grid()
+        for (low, high), set_limits in ((axes.get_xlim(), axes.set_xlim), (axes.get_ylim(), axes.set_ylim)):
+            set_limits(max(low, -0.01), min(high, 1.01))  # both are shares
 
     def errors(self, axes: Axes, panel: Errors) -> None:
         for y, estimate in enumerate(panel.values.values()):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
@@ -46,7 +47,7 @@ def _is_valid(record: Row) -> bool:
 
 
 def _same_text(question: str) -> str:
-    return " ".join(question.lower().split())
+    return " ".join(unicodedata.normalize("NFC", question).lower().split())
 
 
 class _Questions:
@@ -91,7 +92,9 @@ def run(settings: ImportTraces, attempt: Attempt) -> Summary:
                 traces[identifier].append({"cut_off": record.get("finish_reason") == "length", **output})
         except ValueError as error:
             raise UserError(f"{settings.name}, row {number}: {error}. Mend or remove the row.") from error
-    if columns and settings.column not in columns:
+    if not columns:
+        raise UserError(f"{settings.name} has no rows. Check the file, or the dataset's `split`.")
+    if settings.column not in columns:
         hint = suggest(settings.column, columns)
         raise UserError(f"{settings.name} has no column '{settings.column}'. Name the traces' `column`. {hint}")
     if not traces:
