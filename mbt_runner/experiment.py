@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from mbt_runner.report.metrics import METRICS
 from mbt_stages.model import Key
 from mbt_stages.rubrics import RubricName
 from mbt_stages.work import FORMAT, Step
@@ -27,7 +28,6 @@ class CellRecord(BaseModel):
     scale: str
     method: str
     seed: int
-    is_base: bool
     params: dict[str, Any]
     steps: list[Key]
     """All that it needs, each after its inputs."""
@@ -51,6 +51,8 @@ class ViewRow(BaseModel):
     hidden: bool
     sft: bool
     grpo: bool
+    base: str | None = None
+    """The label of the row that it is compared with."""
 
 
 class View(BaseModel):
@@ -67,6 +69,10 @@ class View(BaseModel):
     @property
     def heading(self) -> str:
         return self.title or self.name
+
+    @property
+    def compares(self) -> bool:
+        return any(METRICS[name].against_base for name in self.metrics)
 
 
 def showing_only(views: list[View], rows: Set[tuple[str, str]]) -> list[View]:
@@ -91,10 +97,12 @@ class Experiment(BaseModel):
         keys = dict.fromkeys(key for cell in self.cells if cell.wanted for key in cell.steps)
         return [self.steps[key] for key in keys]
 
-    def bases(self) -> dict[tuple[str, int, str], CellRecord]:
-        """The cell that others are compared with, by scale, seed and dataset. Of several it is the first."""
-        bases = [cell for cell in reversed(self.cells) if cell.is_base]
-        return {(cell.scale, cell.seed, dataset): cell for cell in bases for dataset in cell.evaluations}
+    def bases(self) -> dict[tuple[str, str, int], CellRecord]:
+        """The cell that each is compared with, in the first table that gives it one."""
+        cells = {cell.identity: cell for cell in self.cells}
+        labels = {(row.scale, row.method): row.base for view in reversed(self.views) for row in view.rows if row.base}
+        found = {(s, m, seed): cells.get((s, labels.get((s, m)) or "", seed)) for s, m, seed in cells}
+        return {identity: base for identity, base in found.items() if base}
 
     def wanting_only(self, part: "Experiment") -> "Experiment":
         """Runs the cells of `part`, and keeps the rest in the table."""

@@ -28,7 +28,7 @@ def _unsent_cells(experiment: Experiment, sent: set[str]) -> dict[str, tuple[Cel
     """Cells with news for MLflow, and their base cells' steps, by the receipt that sending them earns."""
     found, bases = {}, experiment.bases()
     for cell in experiment.cells:
-        own = [bases.get((cell.scale, cell.seed, dataset), cell).evaluations[dataset] for dataset in cell.evaluations]
+        own = bases.get(cell.identity, cell).evaluations.values()
         base = [key for evaluation in own for key in (evaluation.score, *evaluation.judges.values())]
         known = [key for key in (*cell.steps, *base) if key in sent]
         receipt = f"cell-{digest(_identity(experiment, cell, base), known)}"
@@ -47,11 +47,13 @@ def _send_cell(runs: "Runs", store: Store, experiment: Experiment, cell: CellRec
 
     name = f"{cell.scale} {cell.method}" + (f" seed {cell.seed}" if cell.seed else "")
     run = runs.open(experiment.name, _identity(experiment, cell, base), name, cell.params)
-    results = Results(store, experiment, resamples=0)
+    results, compared_with = Results(store, experiment, resamples=0), experiment.bases().get(cell.identity)
     values = {
         f"{dataset}/{metric}": float(statistic.draws[0])
         for dataset in cell.evaluations
-        for metric, statistic in results.statistics(cell.identity, dataset).items()
+        for metric, statistic in results.statistics(
+            cell.identity, compared_with and compared_with.method, dataset
+        ).items()
         if metric in METRICS
     }
     receipts = {experiment.steps[key].name: read_receipt(store, key) for key in cell.steps}

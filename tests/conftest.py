@@ -88,9 +88,9 @@ grpo: {{steps: 2, batch_size: 4, update_size: 2, group_size: 8, max_tokens: 12, 
 def scripted(toy_spec, toy_model, tmp_path, monkeypatch):
     """Makes a bench whose engine is scripted."""
 
-    def make(reply, *changes, **options):
+    def make(reply, *changes, spec=toy_spec, **options):
         script = Script(reply)
         monkeypatch.setattr("mbt_stages.worker.Worker._start_engine", lambda *_: script)
-        return Bench(tmp_path / "store", toy_spec, f"judge={toy_model}", *changes, **options), script
+        return Bench(tmp_path / "store", spec, f"judge={toy_model}", *changes, **options), script
 
     return make

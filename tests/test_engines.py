@@ -100,11 +100,11 @@ def test_top_k_and_top_p_narrow_the_choice(engine):
 def test_constrained_output_fits_each_requests_own_form(engine, rubric):
     outputs = [{"reasoning": "It is so.\n\n" * count, "final": "<answer>x</answer>"} for count in (1, 3)]
     forms = [RUBRICS[rubric].ask(output).form for output in outputs]
-    requests = [Request(str(i), user("Hello [think]"), i, form.model_json_schema()) for i, form in enumerate(forms)]
+    requests = [Request(str(i), user("Hello [think]"), i, form.schema) for i, form in enumerate(forms)]
     completions = list(engine.complete(requests, Sampling(temperature=1.0, max_tokens=80)))
     assert [completion.cut_off for completion in completions] == [False, False]
     for completion in completions:
-        assert forms[int(completion.id)].model_validate_json(completion.final)
+        assert forms[int(completion.id)].parse(completion.final)
 
 
 def test_reasoning_is_kept_apart_from_the_final_message(engine):

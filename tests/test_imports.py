@@ -61,12 +61,29 @@ def test_a_finished_trace_is_the_same_however_it_was_framed(importing):
         "We see.",
         "<think>\nWe see.\n</think>\n\n<answer>yes</answer>",
         "<think>hidden</think>We see.",
+        "<think>We see.</think>**Answer:** <answer>yes</answer>",
+        "We see. <answer>yes</answer>",
         "<think>We",
     ]
     rows = [{"question": "NO  " * i + "maybe", "trace": text, "valid": "True"} for i, text in enumerate(framings)]
     bench = importing("mbt-s-sft", [*rows, {"id": "train9", "trace": "We", "finish_reason": "length"}])
-    assert [row["reasoning"] for row in bench.rows("/select")] == ["We see."] * 3
+    assert [row["reasoning"] for row in bench.rows("/select")] == ["We see."] * 5
     assert bench.store.manifest(bench.step("/select").key).summary.dropped == {"cut off": 2}
+
+
+def test_a_trace_may_speak_of_answer_tags_and_an_unusable_first_row_gives_way(importing):
+    texts = ["", "<think>We", "We reply in <answer> tags. So we do.", "Later."]
+    bench = importing("mbt-s-sft", [{"id": "train1", "trace": text} for text in texts])
+    assert [row["reasoning"] for row in bench.rows("/select")] == [texts[2]]
+
+
+def test_reasoning_in_its_own_column_is_found_and_its_lack_is_pointed_out(importing):
+    rows = [
+        {"id": f"train{i}", "response": "<answer>yes</answer>", "reasoning": r} for i, r in enumerate(["So.", None])
+    ]
+    bench = importing("distill", rows)
+    assert [row["reasoning"] for row in bench.rows("/select")] == ["So.", ""]
+    assert "kept 1 of 2 outputs that have an answer and no reasoning" in bench.report().results[0].notes[1]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +92,10 @@ def test_a_finished_trace_is_the_same_however_it_was_framed(importing):
         ({"id": "train1", "traces": "x"}, "has no column 'trace'. Name the traces' `column`. Did you mean 'traces'?"),
         ({"id": "7", "trace": "x"}, "no valid trace for any training question: 1 rows are about other questions"),
         ({"id": "train1", "question": "Who?", "trace": "x"}, "row 1: its id 'train1' is that of another question"),
+        (
+            {"id": "train1", "trace": "<think>A</think>We read. We check. So. <answer>x</answer>"},
+            "either could be the trace",
+        ),
         ({"trace": "x"}, "row 1: it has neither an `id` nor a `question`"),
         ({"id": "train1", "trace": ["x"]}, "row 1: `trace` must be text"),
         ({"id": "train1", "trace": "x", "valid": "perhaps"}, "row 1: its `valid` is 'perhaps'"),

@@ -146,12 +146,19 @@ def test_limopro_keeps_every_progressive_step_and_scores_as_one_pass_for_each_st
         assert row["final"] == FINAL
 
 
-def test_a_scorer_whose_cache_cannot_rewind_gives_the_plain_scores(imported, toy_model, tmp_path):
-    folder = save_random_model(tmp_path / "m", AutoTokenizer.from_pretrained(toy_model), "mistral", sliding_window=4)
+@pytest.mark.parametrize("window", [None, 4])
+def test_scores_are_the_same_in_short_passes_and_where_the_cache_cannot_rewind(
+    imported, toy_model, tmp_path, monkeypatch, window
+):
+    folder = save_random_model(
+        tmp_path / "m", AutoTokenizer.from_pretrained(toy_model), "mistral", sliding_window=window
+    )
     bench, _ = imported("limopro", ["yes"], f"limopro.model={folder}")
     settings, attempt = bench.attempt("/prune")
     scorer, sequences = LimoPro(settings.by, attempt), [[4, 5, 6] * 5, [4, 5, 6] * 4, [4, 6, 5] * 3]
-    assert scorer.log_perplexities(sequences, 2) == [scorer.log_perplexities([s], 2)[0] for s in sequences]
+    plain = [scorer.log_perplexities([sequence], 2)[0] for sequence in sequences]
+    monkeypatch.setattr("mbt_stages.pruning.limopro._PASS_TOKENS", 3)
+    assert scorer.log_perplexities(sequences, 2) == pytest.approx(plain, abs=1e-5)
 
 
 @given(st.lists(st.tuples(st.sampled_from(KINDS[:2] + KINDS[4:]), st.floats(-1, 1))), st.sampled_from([0.2, 0.5, 1]))

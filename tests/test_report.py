@@ -23,8 +23,8 @@ ODD = ["=1% & {{x}} | y", r"[a] \b $c$ #d _e_ ^f ~g <i>h</i> --j *k*", "é 中"]
 def scoring(scripted):
     """Runs cells that each get this many of the 12 questions right, in this many tokens."""
 
-    def run(outcomes, *changes):
-        bench, script = scripted(None, *changes)
+    def run(outcomes, *changes, **options):
+        bench, script = scripted(None, *changes, **options)
         for cell, (right, tokens) in zip(bench.experiment.cells, outcomes, strict=False):
             script.reply = lambda request, _, right=right, tokens=tokens: {
                 "final": f"<answer>{'yes' if int(request.id[4:]) < right else 'no'}</answer>",
@@ -75,6 +75,18 @@ def test_the_papers_value_of_a_comparison_needs_the_papers_base(scoring):
     assert [line.rpartition(",")[2] for line in as_csv(bench.report()).splitlines()[4:6]] == ["70.5", ""]
     base["em"] = 50
     assert "(1.50)" in as_markdown(bench.report().results[0])
+
+
+def test_a_row_is_compared_with_its_own_tables_base_that_decodes_as_it_does(scoring, tmp_path):
+    greedy = "decoding: {temperature: 0}"
+    (tmp_path / "a.yaml").write_text(f"extends: toy.yaml\nmethods: [{{method: base, label: greedy, {greedy}}}]")
+    (tmp_path / "b.yaml").write_text("extends: toy.yaml\nmethods: [base, prompt]")
+    both = f"[base, {{method: base, label: greedy, {greedy}}}, {{method: prompt, label: p, {greedy}}}]"
+    (tmp_path / "c.yaml").write_text(f"extends: toy.yaml\nmethods: {both}")
+    (tmp_path / "all.yaml").write_text("include: [a.yaml, b.yaml, c.yaml]\nmetrics: [aes_em]")
+    _, b, c = scoring([(3, 10), (6, 10), (12, 10), (12, 10)], spec=tmp_path / "all.yaml").report().results
+    assert [[row.values["test"]["aes_em"].value for row in result.rows] for result in (b, c)] == [[0, 3], [0, 0, 9]]
+    assert (b.notes, c.notes) == ([], ["p is compared with greedy"])
 
 
 def test_a_judge_that_rejects_exact_matches_is_pointed_out(scripted):

@@ -8,7 +8,7 @@ from mbt_stages.files import read_lines
 from mbt_stages.questions import to_questions
 from mbt_stages.stages.load import smoke_sample
 from mbt_stages.store import Store
-from support import EIGHT_GPUS, SPECS, compiled, fixed_pin, mbt_run, read_jsonl
+from support import EIGHT_GPUS, SPECS, compiled, fixed_pin, mbt_run, read_jsonl, write_jsonl
 
 
 def test_it_has_every_stage_model_and_gpu_count_of_the_real_run_and_none_of_its_steps():
@@ -31,6 +31,14 @@ def test_its_rows_include_the_longest(shared):
     assert len({question["id"] for question in chosen}) == 32
     assert chosen[0] == max(questions, key=lambda question: len(str(question["passages"])))
     assert smoke_sample(questions[:3], 0) != [] == smoke_sample([], 0)
+
+
+def test_it_samples_among_the_questions_that_have_imported_traces(scripted, tmp_path):
+    questions = [{"id": i, "question": "no", "answer": "yes", "context": []} for i in range(2000)]
+    write_jsonl(tmp_path / "train.jsonl", questions)
+    traces = write_jsonl(tmp_path / "traces.jsonl", [{"id": i, "trace": "maybe"} for i in range(0, 2000, 50)])
+    bench, _ = scripted(None, f"methods=[{{method: mbt-s-sft, traces: {traces}}}]", smoke=True)
+    assert len(bench.run(bench.step("/sft").key).rows("/select")) == 32
 
 
 def test_its_verdicts_are_never_copied_into_a_real_run(scripted):

@@ -219,12 +219,16 @@ def test_included_specs_must_agree(tmp_path, load, other, message):
         load("include: [a.yaml, b.yaml]")
 
 
-def test_only_and_skip():
-    rows = [("1b", "base"), ("1b", "RS"), ("4b", "base"), ("4b", "RS")]
-    assert narrow(rows, ["4B", "rs"], []) == {("4b", "RS")}
-    assert narrow(rows, ["base", "rs"], ["1b"]) == {("4b", "base"), ("4b", "RS")}
+def test_only_and_skip(load):
+    views = load(SPEC, "methods=[base, {method: rs, label: RS, sweep: {sft.epochs: [1, 2]}}]", "metrics=[aes_em]").views
+    first, second = ("4b", "RS sft.epochs=1"), ("4b", "RS sft.epochs=2")
+    assert narrow(views, ["4B", "rs"], []) == {first, second}
+    assert narrow(views, ["base", "rs sft.epochs=1"], ["0.6b"]) == {("4b", "base"), first}
+    assert narrow(views, [], ["rs"]) == {("0.6b", "base"), ("4b", "base")}
+    assert narrow(views, ["4b", "rs"], [], with_bases=True) == {("4b", "base"), first, second}
+    assert narrow(views, ["4b"], ["base"], with_bases=True) == {first, second}
     with pytest.raises(UserError, match="Did you mean 'base'"):
-        narrow(rows, ["bsae"], [])
+        narrow(views, ["bsae"], [])
 
 
 KEYS = st.sampled_from(

@@ -179,6 +179,29 @@ def test_leaks_are_counted_and_shown_and_dropped_only_on_request(scripted, drop)
     assert "left out" in next(step.detail for step in bench.lab.status("toy").steps if step.key == select.key)
 
 
+def test_a_teachers_own_tags_never_reach_the_frame(scripted):
+    finals = {"train0": "We see.</think>\n\n<answer>yes</answer>", "train1": "<answer>yes</answer>"}
+    bench, _ = scripted(lambda request, _: {"final": finals.get(request.id, "We see.")}, "methods=[mbt-s-sft]")
+    assert [row["reasoning"] for row in bench.run(bench.step("/select").key).rows("/select")] == ["We see."] * 15
+
+
+def test_drafts_that_looped_are_counted_but_do_not_fail_the_rewrite(scripted):
+    def reply(request, _):
+        loops = request.id < "train4"
+        if len(request.messages) == 3 and loops:
+            return {"error": PROMPT_TOO_LONG}
+        return {"final": "We see.", "cut_off": loops}
+
+    bench, _ = scripted(reply, "methods=[direct-r]")
+    assert len(bench.run(bench.step("/select").key).rows("/select")) == 6
+    assert "teacher/rewrite left out 10 of 16 (prompt too long: 10)" in bench.report().results[0].notes
+
+
+def test_a_broken_judge_is_quoted(scripted):
+    bench, _ = scripted(lambda *_: RIGHT, "methods=[base]")
+    assert "(unreadable verdict: 12). One reply ended 'hmm<answer>Yes.</answer>'." in bench.run().failures()[0]
+
+
 def test_questions_answers_and_traces_stay_text_in_every_prompt(scripted, tmp_path):
     odd = "=1% & {{ answer }} | {% if %}"
     row = {"id": "1", "question": f"Q {odd}", "answer": f"A {odd}", "context": [["T", [f"P {odd}"]]]}
@@ -193,7 +216,7 @@ def test_questions_answers_and_traces_stay_text_in_every_prompt(scripted, tmp_pa
 
     def reply(request, _):
         fields = (request.json_schema or {}).get("properties", {})
-        verdict = {name: field.get("enum", [field.get("minimum", False)])[0] for name, field in fields.items()}
+        verdict = {name: field["enum"][0] for name, field in fields.items()}
         return {"final": json.dumps(verdict)} if verdict else output
 
     bench, script = scripted(reply, *changes)

@@ -24,6 +24,7 @@ from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
 from mbt_runner.schedule import by_key
 from mbt_runner.sources import Sources
+from mbt_runner.spec.cells import Cell
 from mbt_runner.spec.load import LoadedSpec
 from mbt_runner.status import Status
 from mbt_stages.errors import UserError
@@ -79,8 +80,7 @@ def _faults(status: Status) -> list[str]:
     return faults
 
 
-def _compile(options: Options, loaded: LoadedSpec, lab: Lab, sources: Sources, capacity: Capacity) -> Experiment:
-    cells = options.cells(loaded)
+def _compile(loaded: LoadedSpec, cells: list[Cell], lab: Lab, sources: Sources, capacity: Capacity) -> Experiment:
     part = compile_spec(loaded, cells, sources, capacity)
     if len(cells) == len(loaded.cells):
         return part
@@ -116,7 +116,7 @@ def apply(
     loaded = options.load(specs)
     lab, store = options.lab(loaded), options.local_store() if options.is_local(loaded) else None
     capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=update, keep=True))
-    experiments = [_compile(options, spec, lab, sources, capacity) for spec in loaded]
+    experiments = [_compile(spec, cells, lab, sources, capacity) for spec, cells in options.narrowed(loaded)]
     names = [experiment.name for experiment in experiments]
     steps = by_key(experiment.wanted_steps() for experiment in experiments)
     finished = set(lab.finished(list(steps)))

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
@@ -62,12 +62,12 @@ class Options:
             raise UserError("Two of these specs have the same `name`. Give each its own.")
         return specs
 
-    def cells(self, loaded: LoadedSpec) -> list[Cell]:
-        kept = self.rows([(cell.scale, cell.label) for cell in loaded.cells])
-        return [cell for cell in loaded.cells if (cell.scale, cell.label) in kept]
-
-    def rows(self, rows: list[tuple[str, str]]) -> Set[tuple[str, str]]:
-        return narrow(rows, self.only or [], self.skip or [])
+    def narrowed(self, specs: list[LoadedSpec]) -> list[tuple[LoadedSpec, list[Cell]]]:
+        """The specs that `--only` and `--skip` leave any cells of, with those cells."""
+        views = [view for loaded in specs for view in loaded.views]
+        kept = narrow(views, self.only or [], self.skip or [], with_bases=True)
+        found = [(loaded, [cell for cell in loaded.cells if (cell.scale, cell.label) in kept]) for loaded in specs]
+        return [(loaded, cells) for loaded, cells in found if cells or not loaded.cells]
 
     def is_local(self, specs: list[LoadedSpec]) -> bool:
         """With no spec to say, a run is local if a local store is named, or is here and no cluster is named."""

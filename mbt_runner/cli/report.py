@@ -22,7 +22,8 @@ from mbt_runner.report.model import Report
 from mbt_runner.report.panels import panels
 from mbt_runner.report.terminal import print_report
 from mbt_runner.sources import Sources
-from mbt_runner.spec.load import LoadedSpec
+from mbt_runner.spec.load import SMOKE_SUFFIX, LoadedSpec
+from mbt_runner.spec.narrow import narrow
 from mbt_stages.errors import UserError
 
 
@@ -66,10 +67,13 @@ def report(
     lab, name, loaded = options.find(spec)
     assert name
     experiment = _experiment(lab, name, loaded)
-    views = showing_only(experiment.views, options.rows([(cell.scale, cell.method) for cell in experiment.cells]))
+    views = showing_only(experiment.views, narrow(experiment.views, options.only or [], options.skip or []))
     if not views:
         raise UserError("--only and --skip leave only hidden rows. Name others.")
     found = lab.report(experiment.model_copy(update={"views": views}))
+    if name.endswith(SMOKE_SUFFIX):
+        say("This is a smoke run, not a result.", "yellow")
+        folder = folder and folder / "smoke"
     if folder:
         figures = write_folder(found, folder, bare)
         drawn = f", and {len(figures)} files in figures/" if figures else ""

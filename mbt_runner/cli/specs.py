@@ -35,7 +35,7 @@ def validate(options: Options, specs: Specs) -> None:
     problems = []
     for path in specs:
         try:
-            cells = options.cells(load_spec(path, options.set or (), runnable=False))
+            [(_, cells)] = options.narrowed([load_spec(path, options.set or (), runnable=False)])
         except UserError as error:
             problems.append(str(error))
         else:
@@ -55,9 +55,9 @@ def render(
     site: Annotated[Path | None, Option(metavar="FILE", help="Helm values. Default: the chart's.")] = None,
 ) -> None:
     """Print the Kubernetes Jobs that a spec compiles to, offline."""
-    [loaded] = options.load([spec])
+    [(loaded, cells)] = options.narrowed(options.load([spec]))
     where = Site.from_values(read_text(site), str(site)) if site else Site()
-    steps = compile_spec(loaded, options.cells(loaded), Sources(None), Capacity.of(where)).wanted_steps()
+    steps = compile_spec(loaded, cells, Sources(None), Capacity.of(where)).wanted_steps()
     unknown = unresolved(steps)
     for job in simulate([steps], set(), where.release):
         print("---", manifest(job, where, placeholder=any(step.key in unknown for step in job.steps)), sep="\n")
@@ -65,7 +65,7 @@ def render(
 
 def _plan(options: Options, specs: list[LoadedSpec], lab: Lab) -> Plan:
     capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
-    experiments = [compile_spec(loaded, options.cells(loaded), sources, capacity) for loaded in specs]
+    experiments = [compile_spec(loaded, cells, sources, capacity) for loaded, cells in options.narrowed(specs)]
     for problem in sources.problems:
         say(f"Not resolved: {problem}", "yellow")
     applied = lab.names()

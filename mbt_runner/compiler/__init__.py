@@ -10,7 +10,6 @@ from mbt_runner.compiler.traces import traces_for
 from mbt_runner.compiler.training import grpo_step, sft_step
 from mbt_runner.experiment import CellRecord, Experiment, showing_only
 from mbt_runner.graph import with_ancestors
-from mbt_runner.recipes import RECIPES
 from mbt_runner.sources import Sources
 from mbt_runner.spec.cells import Cell
 from mbt_runner.spec.load import LoadedSpec
@@ -54,7 +53,6 @@ def _cell(builder: Builder, cell: Cell) -> CellRecord:
         scale=cell.scale,
         method=cell.label,
         seed=cell.seed,
-        is_base=cell.recipe == RECIPES["base"],
         params=_params(builder, cell, is_judged=any(evaluation.judges for evaluation in evaluations.values())),
         steps=with_ancestors(builder.graph.steps, ends),
         checkpoint=weights.step,

@@ -1,8 +1,11 @@
 """The kinds of step that traces, training and evaluation all need."""
 
+from typing import Literal
+
 from mbt_runner.capacity import Capacity
 from mbt_runner.graph import Graph
 from mbt_runner.sources import Sources
+from mbt_runner.spec.cells import Cell
 from mbt_runner.spec.load import LoadedSpec
 from mbt_runner.spec.models import JudgeSpec, ModelSpec
 from mbt_stages.attempt import S, Stage
@@ -10,7 +13,7 @@ from mbt_stages.engines.interface import Decoding, Sampling
 from mbt_stages.model import Loading, Model, Weights
 from mbt_stages.prompts import Conversation, Turn
 from mbt_stages.rubrics import RubricName
-from mbt_stages.stages import generate, judge, load
+from mbt_stages.stages import generate, import_traces, judge, load
 
 LONGEST_OUTPUT = 32768
 
@@ -44,11 +47,39 @@ class Builder:
         dataset = dataset or self.spec.train
         assert dataset
         if dataset not in self._loads:
-            wanted = self.spec.datasets[dataset]
-            seed = self.spec.data_seed if wanted.limit or self.smoke else None
-            settings = load.Load(**dict(self.sources.data(wanted)), limit=wanted.limit, seed=seed, smoke=self.smoke)
-            self._loads[dataset] = self.graph.add(f"data/{dataset}", load.STAGE, settings, {})
+            self._loads[dataset] = self._load(f"data/{dataset}", dataset, {})
         return self._loads[dataset]
+
+    def trace_questions(self, cell: Cell) -> str:
+        """Those that a cell's traces are about. Imported ones may cover few, so a smoke run samples among those."""
+        if not (self.smoke and cell.imported and self.spec.train):
+            return self.questions()
+        whole = self._load(f"data/{self.spec.train}/whole", self.spec.train, {}, "whole")
+        among = self.imported(f"{cell.name}/import-whole", cell, whole)
+        return self._load(f"{cell.name}/questions", self.spec.train, {"among": among})
+
+    def imported(self, name: str, cell: Cell, questions: str) -> str:
+        source, whole = cell.imported, not cell.recipe.in_five_phases
+        assert source
+        settings = import_traces.ImportTraces(
+            **dict(self.sources.data(source)),
+            column=source.column or ("response" if whole else "trace"),
+            keep=source.keep,
+            whole_output=whole,
+        )
+        return self.graph.add(name, import_traces.STAGE, settings, {"questions": questions})
+
+    def _load(
+        self, name: str, dataset: str, inputs: dict[str, str], in_smoke: Literal["sample", "whole"] = "sample"
+    ) -> str:
+        wanted = self.spec.datasets[dataset]
+        settings = load.Load(
+            **dict(self.sources.data(wanted)),
+            limit=wanted.limit,
+            seed=self.spec.data_seed if wanted.limit or self.smoke else None,
+            smoke=in_smoke if self.smoke else None,
+        )
+        return self.graph.add(name, load.STAGE, settings, inputs)
 
     def on_model(
         self,

@@ -6,10 +6,9 @@ from mbt_runner.compiler.builder import LONGEST_OUTPUT, Builder, sampling_for
 from mbt_runner.compiler.training import sft_step
 from mbt_runner.recipes import RECIPES
 from mbt_runner.spec.cells import Cell
-from mbt_runner.spec.models import TracesSpec
 from mbt_stages.engines.interface import Sampling
 from mbt_stages.prompts import Conversation, Turn
-from mbt_stages.stages import generate, import_traces, prune, select
+from mbt_stages.stages import generate, prune, select
 
 
 def traces_for(builder: Builder, cell: Cell) -> str:
@@ -20,21 +19,11 @@ def traces_for(builder: Builder, cell: Cell) -> str:
         scorer=builder.spec.scorer if recipe.keep == "exact_match" else None,
         drop_leaks=cell.drop_leaks or None,
     )
-    outputs = _imported(builder, cell, cell.imported) if cell.imported else _written(builder, cell)
-    inputs = {"questions": builder.questions(), "outputs": outputs}
+    questions = builder.trace_questions(cell)
+    outputs = builder.imported(f"{cell.name}/import", cell, questions) if cell.imported else _written(builder, cell)
+    inputs = {"questions": questions, "outputs": outputs}
     selected = builder.graph.add(f"{cell.name}/select", select.STAGE, settings, inputs)
     return _pruned(builder, cell, selected) if recipe.prune else selected
-
-
-def _imported(builder: Builder, cell: Cell, source: TracesSpec) -> str:
-    whole = not cell.recipe.in_five_phases
-    settings = import_traces.ImportTraces(
-        **dict(builder.sources.data(source)),
-        column=source.column or ("response" if whole else "trace"),
-        keep=source.keep,
-        whole_output=whole,
-    )
-    return builder.graph.add(f"{cell.name}/import", import_traces.STAGE, settings, {"questions": builder.questions()})
 
 
 def _written(builder: Builder, cell: Cell) -> str:
@@ -79,13 +68,13 @@ def _ask_teacher(builder: Builder, name: str, turns: list[Turn], **earlier: str)
 
 
 def _pruned(builder: Builder, cell: Cell, traces: str) -> str:
-    spec, inputs = builder.spec, {"questions": builder.questions(), "traces": traces}
+    spec, inputs = builder.spec, {"questions": builder.trace_questions(cell), "traces": traces}
     by: prune.Tokens | prune.Steps
     if cell.recipe.prune == "tokenskip":
         model, by = cell.tokenskip.model, prune.Tokens(ratios=cell.tokenskip.ratios, seed=spec.data_seed)
     else:
         assert spec.teacher
-        segmented = {"questions": builder.questions(), "outputs": traces}
+        segmented = {"questions": inputs["questions"], "outputs": traces}
         inputs["steps"] = builder.judge("teacher/segment", "segment", spec.teacher, segmented)
         conversation = Conversation.of(builder.user("student"))
         model, by = cell.limopro.model, prune.Steps(drop=cell.limopro.drop, conversation=conversation)

@@ -17,7 +17,9 @@ def sft_step(builder: Builder, cell: Cell, traces: str) -> Weights:
         options = options.model_copy(update={"batch_size": batch})
     turn = builder.user_with_ratio() if cell.recipe.prune == "tokenskip" else builder.user("student")
     settings = sft.Sft(options=options, conversation=Conversation.of(turn), seed=cell.seed, smoke=builder.smoke)
-    return _train(builder, cell, sft.STAGE, settings, start, gpus, traces=traces)
+    return _train(
+        builder, cell, sft.STAGE, settings, start, gpus, questions=builder.trace_questions(cell), traces=traces
+    )
 
 
 def grpo_step(builder: Builder, cell: Cell, start: Weights) -> Weights:
@@ -34,13 +36,12 @@ def grpo_step(builder: Builder, cell: Cell, start: Weights) -> Weights:
         seed=cell.seed,
         smoke=builder.smoke,
     )
-    return _train(builder, cell, grpo.STAGE, settings, start, gpus)
+    return _train(builder, cell, grpo.STAGE, settings, start, gpus, questions=builder.questions())
 
 
 def _train(
-    builder: Builder, cell: Cell, stage: Stage[S], settings: S, start: Weights, gpus: int, **more: str
+    builder: Builder, cell: Cell, stage: Stage[S], settings: S, start: Weights, gpus: int, **inputs: str
 ) -> Weights:
     model = loaded_as(builder.spec.students[cell.scale], start).model_copy(update={"quantization": None})
-    inputs = {"questions": builder.questions(), **more}
     key = builder.graph.add(f"{cell.name}/{stage.name}", stage, settings, inputs, model, gpus)
     return Weights(name=builder.graph.steps[key].name, size=start.size, step=key)

@@ -37,7 +37,7 @@ def rank(metric: str, rivals: list[tuple[Estimate, Floats]]) -> None:
 class Results:
     def __init__(self, store: Store, experiment: Experiment, resamples: int = RESAMPLES) -> None:
         self._store, self._experiment = store, experiment
-        self._finished, self._bases = store.finished(), experiment.bases()
+        self._finished = store.finished()
         self._failed = given_up(store.failures())
         self._measurer = Measurer(store, self._finished, resamples)
         self._cells = {cell.identity: cell for cell in experiment.cells}
@@ -51,15 +51,14 @@ class Results:
         return Report(name=self._experiment.name, results=[self._result(view) for view in self._experiment.views])
 
     def _measure(self, cell: tuple[str, str, int], dataset: str) -> Measured | None:
-        evaluation = self._cells[cell].evaluations.get(dataset)
+        evaluation = self._cells[cell].evaluations.get(dataset) if cell in self._cells else None
         return self._measurer.measure(evaluation) if evaluation else None
 
-    def _statistics(self, cell: tuple[str, str, int], dataset: str) -> dict[str, Statistic]:
+    def _statistics(self, cell: tuple[str, str, int], base_label: str | None, dataset: str) -> dict[str, Statistic]:
         """All of a cell's that are finished and defined."""
         if not (own := self._measured(cell, dataset)):
             return {}
-        base_cell = self._bases.get((cell[0], cell[2], dataset))
-        base = base_cell and self._measured(base_cell.identity, dataset)
+        base = base_label and self._measured((cell[0], base_label, cell[2]), dataset)
         found = own.statistics | (against_base(own, base) if base else {})
         return {name: statistic for name, statistic in found.items() if not np.isnan(statistic.draws[0])}
 
@@ -71,16 +70,19 @@ class Results:
             cells = self._seeds[row.scale, row.method]
             notes += self._notes(view, row)
             for dataset, values in rows[-1].values.items():
+                statistics = [self.statistics(cell.identity, row.base, dataset) for cell in cells]
                 for metric in view.metrics:
-                    by_seed = [s for cell in cells if (s := self.statistics(cell.identity, dataset).get(metric))]
+                    by_seed = [own[metric] for own in statistics if metric in own]
                     if not by_seed:
                         continue
-                    values[metric], draws = _estimate(by_seed, self._paper_value(cells[0], dataset, metric))
+                    values[metric], draws = _estimate(by_seed, self._paper_value(row, dataset, metric))
                     if not row.hidden:
                         rivals[metric, row.scale, row.group, dataset].append((values[metric], draws))
                     if len(by_seed) < len(cells):
                         where = f"{row.scale}/{row.method}/{dataset}"
                         notes.append(f"{where} {metric} has {len(by_seed)} of {len(cells)} seeds")
+        if view.compares and len({(row.scale, row.base) for row in view.rows}) > len({row.scale for row in view.rows}):
+            notes += [f"{row.method} is compared with {row.base}" for row in view.rows if row.method != row.base]
         for (metric, *_), found in rivals.items():
             rank(metric, found)
         evaluations = self._seeds[view.rows[0].scale, view.rows[0].method][0].evaluations
@@ -88,11 +90,11 @@ class Results:
         questions = {dataset: load.summary.rows for dataset, load in loads.items() if load}
         return Result(**dict(view) | {"rows": rows}, questions=questions, notes=list(dict.fromkeys(notes)))
 
-    def _paper_value(self, cell: CellRecord, dataset: str, metric: str) -> float | None:
-        base = self._bases.get((cell.scale, cell.seed, dataset))
-        if METRICS[metric].against_base and not (base and base.evaluations[dataset].paper):
-            return None
-        return cell.evaluations[dataset].paper.get(metric)
+    def _paper_value(self, row: ViewRow, dataset: str, metric: str) -> float | None:
+        def reported(label: str | None) -> dict[str, float]:
+            return self._seeds[row.scale, label or ""][0].evaluations[dataset].paper
+
+        return None if METRICS[metric].against_base and not reported(row.base) else reported(row.method).get(metric)
 
     def _notes(self, view: View, row: ViewRow) -> list[str]:
         """About the steps that this row of this table rests on."""
@@ -101,8 +103,8 @@ class Results:
             for dataset in view.datasets:
                 evaluation = cell.evaluations[dataset]
                 ends += [evaluation.score, *(key for name, key in evaluation.judges.items() if name in rubrics)]
-                doubt = "answer" in rubrics and self.statistics(cell.identity, dataset).get("exact_but_judged_wrong")
-                if doubt and doubt.draws[0] > _DOUBTFUL_JUDGE:
+                doubt = self.statistics(cell.identity, row.base, dataset).get("exact_but_judged_wrong")
+                if "answer" in rubrics and doubt and doubt.draws[0] > _DOUBTFUL_JUDGE:
                     name = self._experiment.steps[evaluation.judges["answer"]].name
                     wrong = round(doubt.draws[0] * doubt.n)
                     notes.append(f"{name} called {wrong} of {doubt.n} exact matches wrong. Check the judge")

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mbt_runner.experiment import View
+from mbt_runner.recipes import RECIPES
 from mbt_runner.spec.cells import MAX_CELLS, Cell
 from mbt_runner.spec.checks import checked_cells, template
 from mbt_runner.spec.layers import FileLayer, SetLayer, file_layers, merge, set_layer
@@ -66,7 +67,12 @@ def _said(files: list[FileLayer]) -> list[dict[str, Any]]:
 
 
 def _view(spec: Spec, cells: list[Cell]) -> View:
-    rows = [cell.row for cell in cells if cell.seed == spec.seeds[0]]
+    """Each row is compared with the first base of its scale that decodes as it does, or else with the first."""
+    shown = [cell for cell in cells if cell.seed == spec.seeds[0]]
+    bases: dict[object, str] = {}
+    for base in (cell for cell in reversed(shown) if cell.recipe == RECIPES["base"]):
+        bases |= {base.scale: base.label, (base.scale, base.decoding): base.label}
+    rows = [c.row.model_copy(update={"base": bases.get((c.scale, c.decoding), bases.get(c.scale))}) for c in shown]
     look = spec.model_dump(include={"name", "title", "across", "show_training"})
     return View(**look, datasets=spec.evaluate, metrics=spec.columns, rows=rows)
 

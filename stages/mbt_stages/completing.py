@@ -43,7 +43,7 @@ def complete(attempt: Attempt, requests: Iterable[Request], total: int, sampling
     return done
 
 
-def count_failures(errors: Iterable[str | None], allowed: float) -> dict[str, int]:
+def count_failures(errors: Iterable[str | None], allowed: float, example: str = "") -> dict[str, int]:
     """Counts the rows that could not be processed, by reason. Too many of them fail the step."""
     counts = Counter(errors)
     total, failed = counts.total(), {reason: count for reason, count in counts.items() if reason}
@@ -51,7 +51,7 @@ def count_failures(errors: Iterable[str | None], allowed: float) -> dict[str, in
         reasons = ", ".join(f"{reason}: {count}" for reason, count in failed.items())
         cure = "Raise the model's `context`" if PROMPT_TOO_LONG in reasons else "Check `max_tokens` and the step's log"
         raise UserError(
-            f"{sum(failed.values())} of {total} rows could not be processed ({reasons}). "
+            f"{sum(failed.values())} of {total} rows could not be processed ({reasons}).{example} "
             f"{cure}, or raise `max_failed_share` (now {allowed:g}) to go on without them."
         )
     return failed

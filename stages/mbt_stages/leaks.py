@@ -6,12 +6,14 @@ from mbt_stages.files import Row
 
 _LEAKS = re.compile(
     r"""\b(?:
-        (?:given|provided|supplied|gold|reference|ground[- ]truth|expected)\ (?:correct\ )?(?:answer|solution)
+        (?:given|provided|supplied|known|gold|reference|ground[- ]truth)\ (?:correct\ )?(?:answer|solution)
+      | (?:match(?:es|ing)?|with)\ the\ (?:expected|target)\ answer(?!\ (?:type|format))
+      | answer\ (?:given|provided)(?=\ is\b|[.,;])
       | answer\ (?:is\ |was\ )?(?:already\ )?(?:given|provided)\ (?:to\ us|above|in\ the\ prompt|by\ the\ user)
       | answer\ (?:that\ )?we\ were\ (?:given|told)
       | (?:were|are|been)\ (?:told|given)\ (?:that\ )?the\ (?:correct\ )?answer
       | (?:prompt|user)\ (?:says|said|states|stated|tells\ us)\ (?:that\ )?the\ (?:correct\ )?answer
-      | worked\ solution | (?:original|student['\u2019]s)\ (?:reasoning|trace)
+      | worked\ solution | (?:original|student['\u2019]s)\ (?:reasoning|trace) | the\ previous\ (?:reasoning|trace)
       | (?:original|initial|given|provided|student['\u2019]s)\ draft
       | (?:the\ )?draft(?:['\u2019]s)?\ (?:reasoning|answer|says|said|claim(?:s|ed)|conclude[sd]|assume[sd])
       | (?P<bare>the\ draft)

@@ -1,12 +1,11 @@
 """What a judge is asked about an output, the form that its reply must have, and the columns that the reply gives."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from typing import Any, Literal
 
 from mbt_stages.answers import extract_answer, is_degenerate
 from mbt_stages.files import Row
@@ -17,15 +16,41 @@ RubricName = Literal["answer", "inclusion", "rrp", "mqi", "segment"]
 PHASE_COLUMNS = [f"phase{number}" for number in range(1, len(PHASES) + 1)]
 PROGRESSIVE = "progressive"
 
-_StepKind = Literal["progressive", "verification", "multi_method", "error_correction"]
-_ParagraphKind = Literal["progress", "verification", "redundant"]
+_STEP_KINDS = (PROGRESSIVE, "verification", "multi_method", "error_correction")
+_PARAGRAPH_KINDS = ("progress", "verification", "redundant")
+_YES_OR_NO = (True, False)
+
+
+@cache
+def _one_of(choices: Sequence[Any]) -> Row:
+    return {"type": {str: "string", int: "integer", bool: "boolean"}[type(choices[0])], "enum": list(choices)}
+
+
+class Form:
+    """A JSON object whose every field is one of a few choices."""
+
+    def __init__(self, choices: Mapping[str, Sequence[Any]]) -> None:
+        self._fields = {name: _one_of(own) for name, own in choices.items()}
+        self.schema = {
+            "type": "object",
+            "properties": self._fields,
+            "required": list(choices),
+            "additionalProperties": False,
+        }
+
+    def parse(self, text: str) -> Row | None:
+        try:
+            reply: Row = json.loads(text)
+            return reply if all(reply[name] in field["enum"] for name, field in self._fields.items()) else None
+        except (ValueError, KeyError, TypeError):
+            return None
 
 
 @dataclass(frozen=True)
 class Query:
     variables: Row
     """For the prompt."""
-    form: type[BaseModel]
+    form: Form
     read: Callable[[Row], Row]
 
 
@@ -36,13 +61,9 @@ class Rubric:
     columns: dict[str, type]
 
 
-def _form(fields: dict[str, Any]) -> type[BaseModel]:
-    return create_model("Reply", __config__=ConfigDict(extra="forbid", strict=True), **fields)
-
-
 # Is the answer correct?
 
-_ANSWER_FORM = _form({"verdict": Literal["correct", "incorrect", "not_attempted"]})
+_ANSWER_FORM = Form({"verdict": ("correct", "incorrect", "not_attempted")})
 
 
 def _answer(output: Row) -> Query | Row:
@@ -53,7 +74,7 @@ def _answer(output: Row) -> Query | Row:
 
 # Did the trace reach the answer at any point? (Appendix D)
 
-_INCLUSION_FORM = _form({"included": bool})
+_INCLUSION_FORM = Form({"included": _YES_OR_NO})
 
 
 def _inclusion(output: Row) -> Query | Row:
@@ -65,10 +86,10 @@ def _inclusion(output: Row) -> Query | Row:
 
 
 @cache
-def _rrp_form(count: int) -> type[BaseModel]:
+def _rrp_form(count: int) -> Form:
     """A field for each paragraph, so that none can be skipped and the judge has its number before it."""
-    labels = {f"p{number}": _ParagraphKind for number in range(1, count + 1)}
-    return _form({**labels, "reached": Annotated[int, Field(ge=0, le=count)]})
+    labels = {f"p{number}": _PARAGRAPH_KINDS for number in range(1, count + 1)}
+    return Form({**labels, "reached": range(count + 1)})
 
 
 def _rrp(output: Row) -> Query | str:
@@ -90,7 +111,7 @@ def _rrp(output: Row) -> Query | str:
 
 # The Metacognitive Quality Index (Appendix H.3.2)
 
-_MQI_FORM = _form({**dict.fromkeys(PHASE_COLUMNS, bool), "level": Annotated[int, Field(ge=0, le=5)]})
+_MQI_FORM = Form({**dict.fromkeys(PHASE_COLUMNS, _YES_OR_NO), "level": range(6)})
 
 
 def _mqi(output: Row) -> Query | Row | str:
@@ -104,8 +125,8 @@ def _mqi(output: Row) -> Query | Row | str:
 
 
 @cache
-def _segment_form(count: int) -> type[BaseModel]:
-    return _form({"s1": _StepKind, **{f"s{n}": Literal[_StepKind, "continues"] for n in range(2, count + 1)}})
+def _segment_form(count: int) -> Form:
+    return Form({"s1": _STEP_KINDS, **{f"s{n}": (*_STEP_KINDS, "continues") for n in range(2, count + 1)}})
 
 
 def _segment(output: Row) -> Query | Row:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from mbt_stages.answers import ANSWER
 from mbt_stages.files import Row
 
+_FRAME = re.compile(r"</?think>|<answer>(?:(?!<answer>).)*</answer>\W*\Z", re.DOTALL)
 _BLANK_LINE = re.compile(r"\n\s*\n")
 _SENTENCE_END = re.compile(r"""[.!?]["'\u201d\u2019)\]*]*\s+(?=[^\sa-z])|[\u3002\uff01\uff1f]\s*(?=\S)|\n\s*(?=\S)""")
 _NO_END = re.compile(r"(?:\b(?:[A-Z]|Mrs?|Ms|Dr|St|Jr|Sr|Mt|No|vs|e\.g|i\.e)|(?:^|\n) *\d{1,2})\.\Z")
@@ -18,6 +19,11 @@ def trace_and_final(output: Row) -> tuple[str, str]:
         return output["reasoning"], output["final"]
     before, tag, after = output["final"].rpartition(ANSWER)
     return (before.strip(), tag + after) if tag else (after, "")
+
+
+def without_answer(message: str) -> str:
+    """A finished trace, less a closing answer and any think tags. The SFT frame adds its own."""
+    return _FRAME.sub("", message).strip()
 
 
 def paragraphs(trace: str) -> list[str]:

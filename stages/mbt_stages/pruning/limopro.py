@@ -20,6 +20,9 @@ from mbt_stages.rubrics import PROGRESSIVE
 from mbt_stages.stages.prune import Steps
 from mbt_stages.weights import locate
 
+_PASS_TOKENS = 2048
+"""In float32 a GPU's attention may hold the square of a pass's length, which for a long trace is tens of gigabytes."""
+
 
 def quotas(kinds: Sequence[str], drop: float) -> dict[str, int]:
     """How many steps go from each functional kind that loses any. It rounds down, so half of one step is none."""
@@ -89,6 +92,9 @@ class LimoPro:
             if start:
                 cache.crop(start - cache.get_seq_length())
             tokens = torch.tensor(sequences[index][start:], device=self._model.device)
+            while cache is not None and len(tokens) > _PASS_TOKENS + scored:
+                self._model(tokens[None, :_PASS_TOKENS], past_key_values=cache, use_cache=True, logits_to_keep=1)
+                tokens = tokens[_PASS_TOKENS:]
             result = self._model(
                 tokens[None, :-1], past_key_values=cache, use_cache=cache is not None, logits_to_keep=scored
             )

@@ -1,5 +1,6 @@
 """Has a model write one output for each question: an evaluation, a draft, or a teacher's trace."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from statistics import fmean
@@ -46,7 +47,11 @@ def run(settings: Generate, attempt: Attempt) -> Summary:
                 yield Request(i, messages, row_seed(settings.seed, i))
 
     done = complete(attempt, requests(), len(ids) - len(lacking), settings.sampling) | lacking
-    failed = count_failures((done[i].error for i in ids), settings.max_failed_share)
+    # A draft that looped to its cap may not fit the teacher's context. That is no sign that this step is broken.
+    drafts = attempt.rows("draft", ["id", "cut_off"]) if "draft" in earlier else ()
+    excused = {row["id"] for row in drafts if row["cut_off"]}
+    count_failures((None if i in excused else done[i].error for i in ids), settings.max_failed_share)
+    failed = Counter(completion.error for completion in done.values() if completion.error)
 
     columns = {"id": str, "reasoning": str, "final": str, "cut_off": bool, "prompt_tokens": int, "tokens": int}
     schema = schema_of({**columns, "error": str})

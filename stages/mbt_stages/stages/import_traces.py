@@ -7,16 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
-from mbt_stages.answers import END_THINK, split_reasoning, with_think_tags
+from mbt_stages.answers import END_THINK, THINK, extract_answer, split_reasoning, with_think_tags
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.errors import UserError, suggest
 from mbt_stages.files import Row, schema_of, write_parquet
 from mbt_stages.questions import text_of
 from mbt_stages.stages.load import Source, records_of
 from mbt_stages.store import ROWS
-from mbt_stages.traces import trace_and_final
+from mbt_stages.traces import sentences, without_answer
 from mbt_stages.work import Summary
 
+_CLOSING_SENTENCES = 2
 _BARE_CHANNELS = re.compile(r"\Aanalysis(.*?)assistantfinal", re.DOTALL)
 """gpt-oss's output, where it was saved without its special tokens."""
 
@@ -28,14 +29,22 @@ class ImportTraces(Source):
     """The column holds reasoning and answer, as a model wrote them. Otherwise it holds a finished trace."""
 
 
-def _as_output(text: str, whole: bool) -> Row:
+def _as_output(record: Row, settings: ImportTraces) -> Row:
+    text = text_of(record[settings.column], settings.column)
     reasoning, final = split_reasoning(with_think_tags(_BARE_CHANNELS.sub(rf"\1{END_THINK}", text)))
-    if whole:
-        return {"reasoning": reasoning, "final": final}
-    if reasoning and not final and END_THINK not in text:
-        return {"reasoning": "", "final": "", "cut_off": True}
+    cut_off = record.get("finish_reason") == "length" or (THINK in text and END_THINK not in text)
+    if settings.whole_output:  # a server's reply has its reasoning in a field of its own
+        apart = next((record[name] for name in ("reasoning", "reasoning_content") if record.get(name)), "")
+        return {"reasoning": reasoning or text_of(apart, "reasoning"), "final": final, "cut_off": cut_off}
     # A finished trace may have been saved in its training frame, or after the teacher's hidden reasoning.
-    return {"reasoning": "", "final": trace_and_final({"reasoning": "", "final": final})[0] or reasoning}
+    is_framed = reasoning and (not final or extract_answer(final) is not None)
+    if is_framed and len(sentences(without_answer(final))) > _CLOSING_SENTENCES:
+        raise ValueError("it reasons both inside and after `<think>`, so either could be the trace. Keep only one")
+    return {"reasoning": "", "final": reasoning if is_framed else final, "cut_off": cut_off}
+
+
+def _is_usable(output: Row) -> bool:
+    return bool(output["final"]) and not output["cut_off"]
 
 
 def _is_valid(record: Row) -> bool:
@@ -87,9 +96,10 @@ def run(settings: ImportTraces, attempt: Attempt) -> Summary:
                 unused["other_questions"] += 1
             elif not _is_valid(record) or record.get(settings.column) is None:
                 unused["invalid"] += 1
-            elif settings.keep == "all" or identifier not in traces:
-                output = _as_output(text_of(record[settings.column], settings.column), settings.whole_output)
-                traces[identifier].append({"cut_off": record.get("finish_reason") == "length", **output})
+            elif settings.keep == "all":
+                traces[identifier].append(_as_output(record, settings))
+            elif not any(map(_is_usable, traces[identifier])):
+                traces[identifier] = [_as_output(record, settings)]
         except ValueError as error:
             raise UserError(f"{settings.name}, row {number}: {error}. Mend or remove the row.") from error
     if not columns:

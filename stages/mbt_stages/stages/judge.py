@@ -1,9 +1,6 @@
 """Asks a model about each output, by one rubric, with its reply constrained to that rubric's form."""
 
 from collections import Counter
-from functools import cache
-
-from pydantic import BaseModel, ValidationError
 
 from mbt_stages.answers import is_degenerate
 from mbt_stages.attempt import Attempt, Stage
@@ -29,20 +26,13 @@ class Judge(Settings):
     """Keeps a smoke run's verdicts from being copied into a real one."""
 
 
-@cache
-def _schema(form: type[BaseModel]) -> Row:
-    return form.model_json_schema()
-
-
 def read_reply(reply: Completion, query: Query) -> Row:
     """A reply that cannot be read leaves its row unjudged. It never counts as a 0."""
     if reply.error:
         return {"error": _TOO_LONG if reply.error == PROMPT_TOO_LONG else reply.error}
-    try:
-        verdict = query.form.model_validate_json(reply.final)
-    except ValidationError:
+    if (verdict := query.form.parse(reply.final)) is None:
         return {"error": "verdict cut off" if reply.cut_off else "unreadable verdict"}
-    return {"reply": reply.final, **query.read(verdict.model_dump())}
+    return {**query.read(verdict), "reply": reply.final}
 
 
 def _published_replies(store: Store, wanted: list[str]) -> dict[str, Completion]:
@@ -69,7 +59,7 @@ def run(settings: Judge, attempt: Attempt) -> Summary:
             continue
         rows.append({"id": output["id"], "degenerate": is_degenerate(output)})
         if isinstance(asked, Query):
-            messages, schema = settings.conversation.messages(question, **asked.variables), _schema(asked.form)
+            messages, schema = settings.conversation.messages(question, **asked.variables), asked.form.schema
             request = rows[-1]["request"] = digest(judge, messages, schema)
             requests[request] = Request(request, messages, seed=0, json_schema=schema)
             queries.append((rows[-1], asked))
@@ -82,7 +72,10 @@ def run(settings: Judge, attempt: Attempt) -> Summary:
     for row, query in queries:
         row |= read_reply(replies[row["request"]], query)
     # A degenerate output fills a context by definition, so it says nothing about whether this step is broken.
-    count_failures((row.get("error") for row in rows if not row["degenerate"]), settings.max_failed_share)
+    counted = [row for row in rows if not row["degenerate"]]
+    unread = [reply for row in counted if "error" in row and not (reply := replies[row["request"]]).error]
+    example = f" One reply ended {(unread[0].reasoning + unread[0].final)[-200:]!r}." if unread else ""
+    count_failures((row.get("error") for row in counted), settings.max_failed_share, example)
     failed = Counter(row["error"] for row in rows if "error" in row)
 
     columns = {"id": str, **rubric.columns, "request": str, "reply": str, "error": str}

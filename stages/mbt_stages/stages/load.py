@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable
 from itertools import count
-from typing import Annotated
+from typing import Annotated, Literal
 
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.errors import UserError
@@ -32,8 +32,8 @@ class Source(Settings):
 class Load(Source):
     limit: int | None = None
     seed: int | None = None
-    smoke: bool | None = None
-    """Keeps a few rows. Every step descends from a load, so this also keeps a smoke run's keys apart."""
+    smoke: Literal["sample", "whole"] | None = None
+    """`sample` keeps a few rows. Every step descends from a load, so either keeps a smoke run's keys apart."""
 
 
 def sample(questions: Iterable[Row], limit: int, seed: int) -> list[Row]:
@@ -77,7 +77,10 @@ def run(settings: Load, attempt: Attempt) -> Summary:
     questions: Iterable[Row] = to_questions(records_of(settings, attempt.store), settings.name)
     if settings.limit:
         questions = sample(questions, settings.limit, settings.seed or 0)
-    if settings.smoke:
+    if "among" in attempt.step.inputs:
+        wanted = {row["id"] for row in attempt.rows("among", ["id"])}
+        questions = (question for question in questions if question["id"] in wanted)
+    if settings.smoke == "sample":
         questions = smoke_sample(questions, settings.seed or 0)
     text = pa.string()
     passages = pa.list_(pa.struct({"title": text, "text": text}))

@@ -14,6 +14,7 @@ from mbt_stages.metrics import Scorer, score
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import Settings
 from mbt_stages.store import ROWS
+from mbt_stages.traces import trace_and_final, without_answer
 from mbt_stages.work import Summary
 
 _LEAK = "mentions the given answer or the draft"
@@ -40,7 +41,7 @@ def reason_to_drop(output: Row, question: Row, settings: Select) -> str | None:
         return "not generated"
     if output["cut_off"]:  # training on it would teach the model to stop mid-sentence
         return "cut off"
-    if not output["final"]:
+    if not (without_answer(output["final"]) if settings.reasoning == "final" else output["final"]):
         return "empty"
     if settings.keep == "exact_match":
         if (prediction := extract_answer(output["final"])) is None:
@@ -67,7 +68,12 @@ def run(settings: Select, attempt: Attempt) -> Summary:
                     dropped[_LEAK] += 1
                 else:
                     final = ANSWER + question["answer"] + END_ANSWER
-                    yield {"id": output["id"], "reasoning": output["final"], "final": final, "leak": leak}
+                    yield {
+                        "id": output["id"],
+                        "reasoning": without_answer(output["final"]),
+                        "final": final,
+                        "leak": leak,
+                    }
 
     path = attempt.output / ROWS
     kept = write_parquet(path, traces(), schema_of(dict.fromkeys(["id", "reasoning", "final", "leak"], str)))
@@ -89,6 +95,8 @@ def run(settings: Select, attempt: Attempt) -> Summary:
             f"kept {len(leaks)} of {kept} traces that seem to mention the given answer or the draft, "
             f'as in "{leaks[0]}". `drop_leaks: true` drops them'
         )
+    if bare := sum(not trace_and_final(row)[0] for row in read_parquet(path)):
+        summary.warning = f"kept {bare} of {kept} outputs that have an answer and no reasoning"
     return summary
 
 
