@@ -1,4 +1,4 @@
-# Every stage for real, on a CPU, in minutes. It shows the machinery, and is no evidence about MBT:
+# MBT for real, on a CPU, in minutes. It shows the machinery, and is no evidence about MBT:
 # the models are tiny, the student is its own teacher, and the questions are fictional and model-written.
 name: demo
 runtime: local

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Literal
 
 from mbt_stages.answers import ANSWER, END_ANSWER, extract_answer
@@ -17,6 +18,7 @@ from mbt_stages.store import ROWS
 from mbt_stages.traces import trace_and_final, without_answer
 from mbt_stages.work import Summary
 
+_LEAKS_SHOWN = 50
 _LEAK = "mentions the given answer or the draft"
 _CURES = {
     "cut off": "Raise `max_tokens` of the teacher or of `drafts`.",
@@ -51,6 +53,17 @@ def reason_to_drop(output: Row, question: Row, settings: Select) -> str | None:
     return None
 
 
+def _warning(path: Path, kept: int) -> str:
+    """What is doubtful about the rows that were kept."""
+    if leaks := [row["leak"] for row in read_parquet(path, ["leak"]) if row["leak"]]:
+        return (
+            f"kept {len(leaks)} of {kept} traces that seem to mention the given answer or the draft, "
+            f'as in "{leaks[0]}". `drop_leaks: true` drops them'
+        )
+    bare = sum(not trace_and_final(row)[0] for row in read_parquet(path))
+    return f"kept {bare} of {kept} outputs that have an answer and no reasoning" if bare else ""
+
+
 def run(settings: Select, attempt: Attempt) -> Summary:
     dropped: Counter[str] = Counter()
     leaks: list[str] = []
@@ -67,13 +80,8 @@ def run(settings: Select, attempt: Attempt) -> Summary:
                 if leak and settings.drop_leaks:
                     dropped[_LEAK] += 1
                 else:
-                    final = ANSWER + question["answer"] + END_ANSWER
-                    yield {
-                        "id": output["id"],
-                        "reasoning": without_answer(output["final"]),
-                        "final": final,
-                        "leak": leak,
-                    }
+                    reasoning, final = without_answer(output["final"]), ANSWER + question["answer"] + END_ANSWER
+                    yield {"id": output["id"], "reasoning": reasoning, "final": final, "leak": leak}
 
     path = attempt.output / ROWS
     kept = write_parquet(path, traces(), schema_of(dict.fromkeys(["id", "reasoning", "final", "leak"], str)))
@@ -83,21 +91,10 @@ def run(settings: Select, attempt: Attempt) -> Summary:
             f"The filter kept none of {dropped.total()} traces ({reasons}), so there is nothing to train on. "
             + _CURES[dropped.most_common(1)[0][0]]
         )
-    suspects = [{"Seem to mention the given answer or the draft": "\n".join(leaks[:50])}] if leaks else []
-    write_samples(
-        attempt, chain(suspects, ({"Trace": r["reasoning"], "Reply": r["final"]} for r in read_parquet(path)))
-    )
-    summary = Summary(
-        rows=kept, dropped=dropped, metrics={"leaks": len(leaks)} if settings.reasoning == "final" else {}
-    )
-    if leaks and not settings.drop_leaks:
-        summary.warning = (
-            f"kept {len(leaks)} of {kept} traces that seem to mention the given answer or the draft, "
-            f'as in "{leaks[0]}". `drop_leaks: true` drops them'
-        )
-    if bare := sum(not trace_and_final(row)[0] for row in read_parquet(path)):
-        summary.warning = f"kept {bare} of {kept} outputs that have an answer and no reasoning"
-    return summary
+    suspects = [{"Seem to mention the given answer or the draft": "\n".join(leaks[:_LEAKS_SHOWN])}] if leaks else []
+    usual = ({"Trace": row["reasoning"], "Reply": row["final"]} for row in read_parquet(path))
+    write_samples(attempt, chain(suspects, usual))
+    return Summary(rows=kept, dropped=dropped, metrics={"leaks": len(leaks)}, warning=_warning(path, kept))
 
 
 STAGE = Stage("select", 2, "plain", Select, run)
