@@ -39,7 +39,7 @@ class Result(View):
 
     @property
     def is_empty(self) -> bool:
-        return not any(values for row in self.rows for values in row.values.values())
+        return not any(values for row in self.shown for values in row.values.values())
 
 
 class Report(BaseModel):
