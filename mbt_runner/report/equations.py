@@ -14,7 +14,8 @@ def ratio(top: ArrayLike, bottom: ArrayLike) -> Floats:
 def aes(accuracy: ArrayLike, length: ArrayLike, base_accuracy: ArrayLike, base_length: ArrayLike) -> Floats:
     """Eq. 10, the Accuracy-Efficiency Score."""
     shorter, better = 1 - ratio(length, base_length), ratio(accuracy, base_accuracy) - 1
-    return shorter + np.where(better >= 0, 3, 5) * better
+    score: Floats = shorter + np.where(better >= 0, 3, 5) * better
+    return score
 
 
 def reach_redundancy(until_answer: ArrayLike, redundant: ArrayLike, length: ArrayLike) -> tuple[Floats, Floats, Floats]:
