@@ -23,6 +23,11 @@ class Evaluation(BaseModel):
     paper: dict[str, float]
     """The paper's values, of the metrics for which this is the paper's set-up."""
 
+    @property
+    def ends(self) -> list[str]:
+        """The steps that metrics are read from."""
+        return [self.score, *self.judges.values()]
+
 
 class CellRecord(BaseModel):
     scale: str

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from mbt_runner.experiment import CellRecord, Experiment
-from mbt_runner.report.metrics import METRICS
 from mbt_runner.runner import read_live
 from mbt_stages.settings import digest
 from mbt_stages.store import CHECKPOINT, Store
@@ -29,7 +28,7 @@ def _unsent_cells(experiment: Experiment, sent: set[str]) -> dict[str, tuple[Cel
     found, bases = {}, experiment.bases()
     for cell in experiment.cells:
         own = bases.get(cell.identity, cell).evaluations.values()
-        base = [key for evaluation in own for key in (evaluation.score, *evaluation.judges.values())]
+        base = [key for evaluation in own for key in evaluation.ends]
         known = [key for key in (*cell.steps, *base) if key in sent]
         receipt = f"cell-{digest(_identity(experiment, cell, base), known)}"
         if receipt not in sent and any(evaluation.score in sent for evaluation in cell.evaluations.values()):
@@ -42,20 +41,11 @@ def unsent(store: Store, experiment: Experiment, finished: set[str]) -> bool:
     return bool((experiment.steps.keys() & finished) - sent or _unsent_cells(experiment, sent))
 
 
-def _send_cell(runs: "Runs", store: Store, experiment: Experiment, cell: CellRecord, base: list[str]) -> Receipt:
-    from mbt_runner.report.results import Results
-
+def _send_cell(
+    runs: "Runs", store: Store, experiment: Experiment, cell: CellRecord, base: list[str], values: dict[str, float]
+) -> Receipt:
     name = f"{cell.scale} {cell.method}" + (f" seed {cell.seed}" if cell.seed else "")
     run = runs.open(experiment.name, _identity(experiment, cell, base), name, cell.params)
-    results, compared_with = Results(store, experiment, resamples=0), experiment.bases().get(cell.identity)
-    values = {
-        f"{dataset}/{metric}": float(statistic.draws[0])
-        for dataset in cell.evaluations
-        for metric, statistic in results.statistics(
-            cell.identity, compared_with and compared_with.method, dataset
-        ).items()
-        if metric in METRICS
-    }
     receipts = {experiment.steps[key].name: read_receipt(store, key) for key in cell.steps}
     linked = {name: receipt for name, receipt in receipts.items() if receipt}
     links = [f"- [`{name}`](#/experiments/{r.experiment}/runs/{r.run})" for name, r in linked.items()]
@@ -80,6 +70,7 @@ def send(store: Store, experiment: Experiment) -> None:
     left_over = (experiment.steps.keys() & finished) - sent - busy
     if not left_over and not _unsent_cells(experiment, sent):
         return
+    from mbt_runner.report.results import Results
     from mbt_stages.tracking.runs import Runs
     from mbt_stages.tracking.steps import send_finished
 
@@ -87,8 +78,9 @@ def send(store: Store, experiment: Experiment) -> None:
     for key in sorted(left_over):
         if manifest := store.manifest(key):
             send_finished(runs, store, manifest)
+    results = Results(store, experiment, resamples=0)
     for receipt, (cell, base) in _unsent_cells(experiment, sent | left_over).items():
-        write_receipt(store, receipt, _send_cell(runs, store, experiment, cell, base))
+        write_receipt(store, receipt, _send_cell(runs, store, experiment, cell, base, results.values(cell)))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from mbt_k8s.errors import ClusterError
 from mbt_runner import local_run
 from mbt_runner.capacity import Capacity
 from mbt_runner.cli.console import say
-from mbt_runner.cli.options import Options
+from mbt_runner.cli.options import Options, tolerant_sources
 from mbt_runner.cli.progress import ProgressView
 from mbt_runner.cli.report import print_examples, print_tables
 from mbt_runner.cli.specs import Specs
@@ -85,8 +85,7 @@ def _compile(loaded: LoadedSpec, cells: list[Cell], lab: Lab, sources: Sources, 
     if len(cells) == len(loaded.cells):
         return part
     # What was left out need not be within reach, such as a model that is still gated.
-    optional = Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
-    return compile_spec(loaded, loaded.cells, optional, capacity).wanting_only(part)
+    return compile_spec(loaded, loaded.cells, tolerant_sources(lab), capacity).wanting_only(part)
 
 
 def _conclude(

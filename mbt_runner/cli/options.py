@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,6 +13,7 @@ from typer import Option
 from mbt_runner.api import PORT, remote_lab
 from mbt_runner.lab import Lab
 from mbt_runner.runtimes.local import capacity_of, find_gpus
+from mbt_runner.sources import Sources
 from mbt_runner.spec.cells import Cell
 from mbt_runner.spec.load import LoadedSpec, load_spec
 from mbt_runner.spec.narrow import narrow
@@ -106,6 +107,11 @@ class Options:
             [loaded] = self.load([Path(target)])
             return self.lab([loaded]), loaded.name, loaded
         return self.lab([]), smoke_name(target) if target and self.smoke else target, None
+
+
+def tolerant_sources(lab: Lab) -> Sources:
+    """They move and keep no pin, and go on without what cannot be reached."""
+    return Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

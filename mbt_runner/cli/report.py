@@ -1,7 +1,6 @@
 """The report command."""
 
 import textwrap
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +9,7 @@ from typer import Option
 
 from mbt_runner.cli.console import out, say
 from mbt_runner.cli.experiments import Target
-from mbt_runner.cli.options import Options
+from mbt_runner.cli.options import Options, tolerant_sources
 from mbt_runner.compiler import compile_spec, spec_digest
 from mbt_runner.experiment import Experiment, showing_only
 from mbt_runner.lab import Lab
@@ -21,7 +20,6 @@ from mbt_runner.report.markdown import as_markdown
 from mbt_runner.report.model import Report
 from mbt_runner.report.panels import panels
 from mbt_runner.report.terminal import print_report
-from mbt_runner.sources import Sources
 from mbt_runner.spec.load import SMOKE_SUFFIX, LoadedSpec
 from mbt_runner.spec.narrow import narrow
 from mbt_stages.errors import UserError
@@ -44,8 +42,7 @@ def print_examples(examples: list[Example]) -> None:
 def _experiment(lab: Lab, name: str, loaded: LoadedSpec | None) -> Experiment:
     """As it was applied. A spec that never was may still have results, from other specs that share its steps."""
     if loaded and name not in lab.names():
-        sources = Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
-        compiled = compile_spec(loaded, loaded.cells, sources, lab.capacity())
+        compiled = compile_spec(loaded, loaded.cells, tolerant_sources(lab), lab.capacity())
         if lab.finished([evaluation.score for cell in compiled.cells for evaluation in cell.evaluations.values()]):
             return compiled
     applied = lab.experiment(name)

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -13,7 +12,7 @@ from mbt_k8s.errors import ClusterError
 from mbt_k8s.site import Site
 from mbt_runner.capacity import Capacity
 from mbt_runner.cli.console import print_columns, say
-from mbt_runner.cli.options import Json, Options
+from mbt_runner.cli.options import Json, Options, tolerant_sources
 from mbt_runner.compiler import compile_spec
 from mbt_runner.lab import Lab
 from mbt_runner.manifests import manifest
@@ -64,7 +63,7 @@ def render(
 
 
 def _plan(options: Options, specs: list[LoadedSpec], lab: Lab) -> Plan:
-    capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
+    capacity, sources = lab.capacity(), tolerant_sources(lab)
     experiments = [compile_spec(loaded, cells, sources, capacity) for loaded, cells in options.narrowed(specs)]
     for problem in sources.problems:
         say(f"Not resolved: {problem}", "yellow")

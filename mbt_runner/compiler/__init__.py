@@ -48,7 +48,7 @@ def _cell(builder: Builder, cell: Cell) -> CellRecord:
     if cell.recipe.grpo:
         weights = grpo_step(builder, cell, weights)
     evaluations = {dataset: evaluate(builder, cell, weights, dataset) for dataset in cell.metrics}
-    ends = [key for evaluation in evaluations.values() for key in (evaluation.score, *evaluation.judges.values())]
+    ends = [key for evaluation in evaluations.values() for key in evaluation.ends]
     return CellRecord(
         scale=cell.scale,
         method=cell.label,

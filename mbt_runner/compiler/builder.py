@@ -12,15 +12,14 @@ from mbt_stages.attempt import S, Stage
 from mbt_stages.engines.interface import Decoding, Sampling
 from mbt_stages.model import Loading, Model, Weights
 from mbt_stages.prompts import Conversation, Turn
-from mbt_stages.rubrics import RubricName
+from mbt_stages.rubrics import RubricName, prompt_name
 from mbt_stages.stages import generate, import_traces, judge, load
 
 LONGEST_OUTPUT = 32768
 
 
 def sampling_for(decoding: Decoding, model: ModelSpec) -> Sampling:
-    max_tokens = min(decoding.max_tokens, model.max_tokens or decoding.max_tokens)
-    return Sampling(**decoding.model_dump(exclude={"max_tokens"}), max_tokens=max_tokens)
+    return Sampling(**decoding.model_dump(exclude={"max_tokens"}), max_tokens=model.capped(decoding.max_tokens))
 
 
 def loaded_as(spec: ModelSpec, weights: Weights) -> Model:
@@ -110,7 +109,7 @@ class Builder:
         )
         settings = judge.Judge(
             rubric=rubric,
-            conversation=Conversation.of(self.user("judge" if rubric == "answer" else rubric)),
+            conversation=Conversation.of(self.user(prompt_name(rubric))),
             sampling=sampling,
             max_failed_share=self.spec.max_failed_share,
             smoke=self.smoke,

@@ -7,6 +7,7 @@ from mbt_runner.report.metrics import rubrics_for
 from mbt_runner.spec.cells import Cell
 from mbt_stages.model import Weights
 from mbt_stages.prompts import Conversation, Turn
+from mbt_stages.rubrics import prompt_name
 from mbt_stages.stages import generate, score
 
 
@@ -27,6 +28,6 @@ def evaluate(builder: Builder, cell: Cell, weights: Weights, dataset: str) -> Ev
     judges = {}
     for rubric in rubrics_for(cell.metrics[dataset], has_judge=bool(spec.judge)):
         model = getattr(spec, spec.role_for(rubric))
-        judges[rubric] = builder.judge(f"{name}/{'judge' if rubric == 'answer' else rubric}", rubric, model, inputs)
+        judges[rubric] = builder.judge(f"{name}/{prompt_name(rubric)}", rubric, model, inputs)
     paper = {} if builder.smoke else reported_values(spec, cell, dataset)
     return Evaluation(questions=questions, outputs=outputs, score=scores, judges=judges, paper=paper)

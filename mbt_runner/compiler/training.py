@@ -23,8 +23,8 @@ def sft_step(builder: Builder, cell: Cell, traces: str) -> Weights:
 
 
 def grpo_step(builder: Builder, cell: Cell, start: Weights) -> Weights:
-    cap = builder.spec.students[cell.scale].max_tokens or cell.grpo.max_tokens
-    options = cell.grpo.model_copy(update={"max_tokens": min(cell.grpo.max_tokens, cap)})
+    cap = builder.spec.students[cell.scale].capped(cell.grpo.max_tokens)
+    options = cell.grpo.model_copy(update={"max_tokens": cap})
     gpus = builder.capacity.for_training(start.size, options.prompts_per_update, options.gpus)
     if builder.smoke:
         batch = min(options.prompts_per_update, 2 * gpus)

@@ -16,7 +16,7 @@ from mbt_runner.report.metrics import rubrics_for
 from mbt_runner.spec.cells import Cell, show_setting
 from mbt_runner.spec.models import DatasetSpec, JudgeSpec, ModelSpec, TeacherSpec
 from mbt_runner.spec.schema import Spec
-from mbt_stages.rubrics import RubricName
+from mbt_stages.rubrics import RubricName, prompt_name
 from mbt_stages.settings import Settings, digest
 
 _MODELS = {
@@ -87,7 +87,7 @@ def _is_released(cell: Cell, student: str) -> bool:
 
 def _same_judging(spec: Spec, rubric: RubricName) -> bool:
     role = spec.role_for(rubric)
-    is_built_in = not getattr(spec.prompts, "judge" if rubric == "answer" else rubric)
+    is_built_in = not getattr(spec.prompts, prompt_name(rubric))
     return is_built_in and role == _DEFAULTS.role_for(rubric) and _same(getattr(spec, role), _MODELS[role])
 
 
@@ -100,8 +100,7 @@ def reported_values(spec: Spec, cell: Cell, dataset: str) -> dict[str, float]:
     found = {
         m: value for name in _methods(spec, cell) for m, value in _reported().get((scale, name, theirs), {}).items()
     }
+    others = {rubric for rubric in rubrics_for(found, has_judge=True) if not _same_judging(spec, rubric)}
     return {
-        metric: value
-        for metric, value in found.items()
-        if all(_same_judging(spec, rubric) for rubric in rubrics_for([metric], has_judge=True))
+        metric: value for metric, value in found.items() if others.isdisjoint(rubrics_for([metric], has_judge=True))
     }

@@ -71,13 +71,12 @@ def _entry(estimate: Estimate | None, metric: str, bare: bool) -> Entry:
     return Entry(shown(estimate.value), estimate.rank, NOISE * estimate.within_noise, *rest)
 
 
-def _labels(result: Result, row: ResultRow, dataset: str | None) -> dict[str, str]:
-    swept = dict.fromkeys(name for other in result.shown for name in other.swept)
+def _labels(result: Result, row: ResultRow, dataset: str | None, swept: list[str], grouped: bool) -> dict[str, str]:
     ticks = {"SFT": TICK * row.sft, "GRPO": TICK * row.grpo} if result.show_training else {}
     return {
         **({"Dataset": dataset} if dataset and len(result.datasets) > 1 else {}),
         **({"Scale": row.scale} if result.across != "scales" else {}),
-        **({"Group": row.group or ""} if any(other.group for other in result.shown) else {}),
+        **({"Group": row.group or ""} if grouped else {}),
         "Method": row.stem,
         **{name: row.swept.get(name, "") for name in swept},
         **ticks,
@@ -87,6 +86,7 @@ def _labels(result: Result, row: ResultRow, dataset: str | None) -> dict[str, st
 def _grid(result: Result, metrics: list[str], bare: bool) -> Grid:
     scales = list(dict.fromkeys(row.scale for row in result.shown))
     groups = list(dict.fromkeys(row.group for row in result.shown))
+    swept = list(dict.fromkeys(name for row in result.shown for name in row.swept))
     above = {"datasets": result.datasets, "scales": scales, "metrics": [""]}[result.across]
     columns = [Column(name, metric) for name in above for metric in metrics]
     lines: dict[tuple[tuple[str | None, ...], str], Line] = {}
@@ -95,7 +95,7 @@ def _grid(result: Result, metrics: list[str], bare: bool) -> Grid:
     rows = sorted(result.shown, key=lambda row: (down and scales.index(row.scale), groups.index(row.group)))
     for dataset in [None] if result.across == "datasets" else result.datasets:
         for row in rows:
-            labels = _labels(result, row, dataset)
+            labels = _labels(result, row, dataset, swept, grouped=any(groups))
             headings, section = list(labels), (dataset, labels.get("Scale"), row.group)
             line = lines.setdefault((section, row.method), Line(list(labels.values()), [Entry()] * len(columns)))
             for place, column in enumerate(columns):

@@ -45,16 +45,26 @@ class Results:
         for cell in experiment.cells:
             self._seeds[cell.scale, cell.method].append(cell)
         self._measured, self._manifest = cache(self._measure), cache(store.manifest)
-        self.statistics = cache(self._statistics)
+        self._statistics, self._bases = cache(self._compute), experiment.bases()
 
     def report(self) -> Report:
         return Report(name=self._experiment.name, results=[self._result(view) for view in self._experiment.views])
+
+    def values(self, cell: CellRecord) -> dict[str, float]:
+        """Every metric that a cell has so far, as `DATASET/METRIC`."""
+        base = self._bases.get(cell.identity)
+        return {
+            f"{dataset}/{metric}": float(statistic.draws[0])
+            for dataset in cell.evaluations
+            for metric, statistic in self._statistics(cell.identity, base and base.method, dataset).items()
+            if metric in METRICS
+        }
 
     def _measure(self, cell: tuple[str, str, int], dataset: str) -> Measured | None:
         evaluation = self._cells[cell].evaluations.get(dataset) if cell in self._cells else None
         return self._measurer.measure(evaluation) if evaluation else None
 
-    def _statistics(self, cell: tuple[str, str, int], base_label: str | None, dataset: str) -> dict[str, Statistic]:
+    def _compute(self, cell: tuple[str, str, int], base_label: str | None, dataset: str) -> dict[str, Statistic]:
         """All of a cell's that are finished and defined."""
         if not (own := self._measured(cell, dataset)):
             return {}
@@ -70,7 +80,7 @@ class Results:
             cells = self._seeds[row.scale, row.method]
             notes += self._notes(view, row)
             for dataset, values in rows[-1].values.items():
-                statistics = [self.statistics(cell.identity, row.base, dataset) for cell in cells]
+                statistics = [self._statistics(cell.identity, row.base, dataset) for cell in cells]
                 for metric in view.metrics:
                     by_seed = [own[metric] for own in statistics if metric in own]
                     if not by_seed:
@@ -103,7 +113,7 @@ class Results:
             for dataset in view.datasets:
                 evaluation = cell.evaluations[dataset]
                 ends += [evaluation.score, *(key for name, key in evaluation.judges.items() if name in rubrics)]
-                doubt = self.statistics(cell.identity, row.base, dataset).get("exact_but_judged_wrong")
+                doubt = self._statistics(cell.identity, row.base, dataset).get("exact_but_judged_wrong")
                 if "answer" in rubrics and doubt and doubt.draws[0] > _DOUBTFUL_JUDGE:
                     name = self._experiment.steps[evaluation.judges["answer"]].name
                     wrong = round(doubt.draws[0] * doubt.n)

@@ -29,6 +29,9 @@ class ModelSpec(Loading):
     gpus: Annotated[PositiveInt | None, UNKEYED] = None
     """GPUs for generation. Default: the fewest that hold the model."""
 
+    def capped(self, tokens: int) -> int:
+        return min(tokens, self.max_tokens or tokens)
+
 
 class JudgeSpec(ModelSpec):
     reasoning_effort: Effort | None = None

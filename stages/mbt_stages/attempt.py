@@ -41,6 +41,9 @@ class Attempt:
     def rows(self, role: str, columns: list[str] | None = None) -> Iterator[Row]:
         return self.store.rows(self.step.inputs[role], columns)
 
+    def count(self, role: str) -> int:
+        return sum(1 for _ in self.rows(role, ["id"]))
+
     def with_questions(self, role: str, columns: list[str] | None = None) -> Iterator[tuple[Row, Row]]:
         """Each row of an input, after its question. Every stage keeps the questions' order, so both are streamed."""
         questions = self.rows("questions", columns)

@@ -21,6 +21,10 @@ _PARAGRAPH_KINDS = ("progress", "verification", "redundant")
 _YES_OR_NO = (True, False)
 
 
+def prompt_name(rubric: RubricName) -> str:
+    return "judge" if rubric == "answer" else rubric
+
+
 @cache
 def _one_of(choices: Sequence[Any]) -> Row:
     return {"type": {str: "string", int: "integer", bool: "boolean"}[type(choices[0])], "enum": list(choices)}

@@ -50,7 +50,7 @@ def run(settings: Prune, attempt: Attempt) -> Summary:
 
     pruner = TokenSkip(settings.by, attempt) if isinstance(settings.by, Tokens) else LimoPro(settings.by, attempt)
     done = {row["place"]: row for row in read_lines(attempt.left_behind(_JOURNAL))}
-    total = sum(1 for _ in attempt.rows("traces", ["id"]))
+    total = attempt.count("traces")
     missing = (trace for trace in _traces(attempt) if trace["place"] not in done)
     while window := list(islice(missing, _WINDOW)):
         for trace, pruned in zip(window, pruner.prune(window), strict=True):
@@ -64,9 +64,9 @@ def run(settings: Prune, attempt: Attempt) -> Summary:
     write_parquet(attempt.output / ROWS, kept, schema)
 
     def pairs() -> Iterator[dict[str, str]]:
-        for trace in _traces(attempt):
-            if "error" not in (row := done[trace["place"]]):
-                yield {"Before": trace["trace"], "After": row["reasoning"]}
+        for place, output in enumerate(attempt.rows("traces")):
+            if "error" not in (row := done[place]):
+                yield {"Before": trace_and_final(output)[0], "After": row["reasoning"]}
 
     write_samples(attempt, pairs())
     before = sum(len(pair["Before"]) for pair in pairs())

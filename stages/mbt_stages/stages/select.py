@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Literal
 
 from mbt_stages.answers import ANSWER, END_ANSWER, extract_answer
@@ -53,26 +52,28 @@ def reason_to_drop(output: Row, question: Row, settings: Select) -> str | None:
     return None
 
 
-def _warning(path: Path, kept: int) -> str:
+def _warning(leaks: list[str], bare: int, kept: int) -> str:
     """What is doubtful about the rows that were kept."""
-    if leaks := [row["leak"] for row in read_parquet(path, ["leak"]) if row["leak"]]:
+    if leaks:
         return (
             f"kept {len(leaks)} of {kept} traces that seem to mention the given answer or the draft, "
             f'as in "{leaks[0]}". `drop_leaks: true` drops them'
         )
-    bare = sum(not trace_and_final(row)[0] for row in read_parquet(path))
     return f"kept {bare} of {kept} outputs that have an answer and no reasoning" if bare else ""
 
 
 def run(settings: Select, attempt: Attempt) -> Summary:
     dropped: Counter[str] = Counter()
     leaks: list[str] = []
+    bare = 0
 
     def traces() -> Iterator[Row]:
+        nonlocal bare
         for question, output in attempt.with_questions("outputs"):
             if reason := reason_to_drop(output, question, settings):
                 dropped[reason] += 1
             elif settings.reasoning == "own":
+                bare += not trace_and_final(output)[0]
                 yield output
             else:
                 if leak := find_leak(output["final"], question):
@@ -94,7 +95,8 @@ def run(settings: Select, attempt: Attempt) -> Summary:
     suspects = [{"Seem to mention the given answer or the draft": "\n".join(leaks[:_LEAKS_SHOWN])}] if leaks else []
     usual = ({"Trace": row["reasoning"], "Reply": row["final"]} for row in read_parquet(path))
     write_samples(attempt, chain(suspects, usual))
-    return Summary(rows=kept, dropped=dropped, metrics={"leaks": len(leaks)}, warning=_warning(path, kept))
+    warning = _warning([] if settings.drop_leaks else leaks, bare, kept)
+    return Summary(rows=kept, dropped=dropped, metrics={"leaks": len(leaks)}, warning=warning)
 
 
 STAGE = Stage("select", 2, "plain", Select, run)

@@ -54,7 +54,7 @@ def build_trainer(settings: Sft, harness: Harness) -> tuple[SFTTrainer, Summary]
         example(chat, settings.conversation.messages(question, ratio=trace.get("ratio")), trace)
         for question, trace in attempt.with_questions("traces")
     )
-    total = sum(1 for _ in attempt.rows("traces", ["id"]))
+    total = attempt.count("traces")
     fitting = [pa.RecordBatch.from_pylist([row], _SCHEMA) for row in examples if len(row["input_ids"]) <= limit]
     if not fitting:
         raise UserError(
