@@ -26,5 +26,5 @@ prompts:
 
 decoding: {max_tokens: 64}
 drafts: {max_tokens: 32}
-sft: {batch_size: 4, micro_batch_size: 4, learning_rate: 3e-4}
-grpo: {steps: 2, batch_size: 2, group_size: 4, max_tokens: 64, micro_batch_size: 8}
+sft: {batch_size: 4, learning_rate: 3e-4}
+grpo: {steps: 2, batch_size: 2, group_size: 4, max_tokens: 64}

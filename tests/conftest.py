@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from mbt_stages.weights import download
 from models import STUDENT, save_toy_model
-from support import ROOT, Bench, Script, lacking, write_jsonl
+from support import ROOT, Bench, Script, lacking, write_toy_spec
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -59,29 +59,7 @@ def in_vllm():
 
 @pytest.fixture
 def toy_spec(tmp_path, toy_model):
-    """A spec on the toy model, whose questions all have the answer "yes"."""
-    for name, count in (("train", 16), ("test", 12)):
-        rows = [
-            {"id": f"{name}{i}", "question": "no " * i + "maybe", "answer": "yes", "context": [["T", ["yes"]]]}
-            for i in range(count)
-        ]
-        write_jsonl(tmp_path / f"{name}.jsonl", rows)
-    (tmp_path / "student.jinja").write_text("{{ question }}")
-    (tmp_path / "toy.yaml").write_text(f"""\
-runtime: local
-students: {{toy: {{model: {toy_model}, dtype: float32}}}}
-teacher: {{model: {toy_model}, dtype: float32, max_tokens: 48}}
-datasets: {{train: {{path: train.jsonl}}, test: {{path: test.jsonl}}}}
-train: train
-evaluate: [test]
-methods: [base, mbt-s-sft]
-prompts: {{student: student.jinja}}
-decoding: {{max_tokens: 24}}
-drafts: {{max_tokens: 24}}
-sft: {{batch_size: 4, epochs: 10, learning_rate: 1e-2}}
-grpo: {{steps: 2, batch_size: 4, update_size: 2, group_size: 8, max_tokens: 12, micro_batch_size: 8}}
-""")
-    return tmp_path / "toy.yaml"
+    return write_toy_spec(tmp_path, toy_model)
 
 
 @pytest.fixture

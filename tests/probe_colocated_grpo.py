@@ -12,6 +12,7 @@ from mbt_stages.stages.grpo import Grpo
 from mbt_stages.store import Store
 from mbt_stages.training.grpo import build_trainer
 from mbt_stages.training.harness import Harness
+from mbt_stages.training.packing import Group, Target
 from mbt_stages.work import Step
 
 
@@ -19,25 +20,25 @@ def main(folder):
     store, step = Store(folder / "store"), Step.model_validate_json((folder / "step.json").read_text())
     settings = Grpo.model_validate(step.settings)
     harness = Harness(Attempt(store, "test", step, store.attempts(step.key) / "1", None), settings.options, 0)
-    trainer, _ = build_trainer(settings, harness)
-    sample, gaps = trainer.vllm_generation.generate, []
+    trainer, summary = build_trainer(settings, harness)
+    vllm = trainer.rollouts.vllm
+    vllm.generation_kwargs["logprobs"] = 0
+    sample, gaps = vllm.generate, []
 
-    @torch.no_grad()
-    def gap(model, prompts, outputs, sampled):
+    def gap(policy, prompts, outputs, sampled):
         differences = []
         for prompt, output, theirs in zip(prompts, outputs, sampled, strict=True):
-            logits = model(torch.tensor([[*prompt, *output]], device=model.device)).logits[0, len(prompt) - 1 : -1]
-            ours = logits.float().log_softmax(-1)[range(len(output)), list(output)]
+            [ours] = trainer.log_probabilities(policy, trainer.passes([Group(prompt, [Target(list(output), 1)])]))
             differences.append((ours.cpu() - torch.tensor(theirs)[:, 0]).abs())
         return torch.cat(differences).mean().item()
 
-    def watched(**arguments):
-        result = sample(**arguments)
-        gaps.append({"policy": gap(trainer.model, *result[:3]), "start": gap(trainer.ref_model, *result[:3])})
+    def watched(*arguments, **options):
+        result = sample(*arguments, **options)
+        gaps.append({"policy": gap(trainer.policy, *result[:3]), "start": gap(trainer.reference, *result[:3])})
         return result
 
-    trainer.vllm_generation.generate = watched
-    harness.train(trainer)
+    vllm.generate = watched
+    harness.train(trainer, summary)
     (folder / "gaps.json").write_text(json.dumps(gaps))
 
 

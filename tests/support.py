@@ -49,6 +49,32 @@ def write_jsonl(path, rows):
     return path
 
 
+def write_toy_spec(folder, toy_model):
+    """A spec on the toy model, whose questions all have the answer "yes"."""
+    for name, count in (("train", 16), ("test", 12)):
+        rows = [
+            {"id": f"{name}{i}", "question": "no " * i + "maybe", "answer": "yes", "context": [["T", ["yes"]]]}
+            for i in range(count)
+        ]
+        write_jsonl(folder / f"{name}.jsonl", rows)
+    (folder / "student.jinja").write_text("{{ question }}")
+    (folder / "toy.yaml").write_text(f"""\
+runtime: local
+students: {{toy: {{model: {toy_model}, dtype: float32}}}}
+teacher: {{model: {toy_model}, dtype: float32, max_tokens: 48}}
+datasets: {{train: {{path: train.jsonl}}, test: {{path: test.jsonl}}}}
+train: train
+evaluate: [test]
+methods: [base, mbt-s-sft]
+prompts: {{student: student.jinja}}
+decoding: {{max_tokens: 24}}
+drafts: {{max_tokens: 24}}
+sft: {{batch_size: 4, epochs: 10, learning_rate: 1e-2}}
+grpo: {{steps: 2, batch_size: 4, update_size: 2, group_size: 8, max_tokens: 12}}
+""")
+    return folder / "toy.yaml"
+
+
 def mbt_run(*arguments, **options):
     return subprocess.run([MBT_RUN, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
 

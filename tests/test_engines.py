@@ -19,7 +19,8 @@ from transformers import (
 from mbt_stages.chat import Chat
 from mbt_stages.engines import open_engine
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Request, Sampling
-from mbt_stages.engines.transformers import TransformersEngine, sample
+from mbt_stages.engines.sequences import sample
+from mbt_stages.engines.transformers import TransformersEngine
 from mbt_stages.model import EngineOptions, Model, Weights
 from mbt_stages.rubrics import RUBRICS
 

@@ -69,7 +69,7 @@ def test_evaluation_settings_rerun_no_training():
         "teacher.gpus=8",
         "students.4b.engine=transformers",
         "judge.engine_options.max_num_seqs=8",
-        "sft={gpus: 2, micro_batch_size: 8, checkpoint_minutes: 1}",
+        "sft={gpus: 2, micro_batch_tokens: 4096, checkpoint_minutes: 1}",
         "grpo={rollout_memory: 0.2, temperature: 1}",
         "methods.0.label=Vanilla",
         "max_failed_share=0.5",

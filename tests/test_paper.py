@@ -76,7 +76,7 @@ def with_paper_values(*changes, spec="table1"):
 @pytest.mark.parametrize(
     ("change", "lose"),
     [
-        ("sft={gpus: 2, micro_batch_size: 8}", ""),
+        ("sft={gpus: 2, micro_batch_tokens: 4096}", ""),
         ("students.4b={revision: abc, gpus: 2}", ""),
         ("seeds=[3]", ""),
         ("datasets.hotpotqa.limit=100", ""),

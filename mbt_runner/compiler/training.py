@@ -8,12 +8,15 @@ from mbt_stages.prompts import Conversation
 from mbt_stages.stages import grpo, sft
 from mbt_stages.training.launch import SMOKE_UPDATES
 
+_SMOKE_ROWS = 16
+"""Of an SFT update, on each GPU: enough to fill a micro-batch."""
+
 
 def sft_step(builder: Builder, cell: Cell, traces: str) -> Weights:
     options, start = cell.sft, builder.sources.weights(builder.spec.students[cell.scale])
     gpus = builder.capacity.for_training(start.size, options.batch_size, options.gpus)
     if builder.smoke:
-        batch = min(options.batch_size, 2 * gpus * options.micro_batch_size)
+        batch = min(options.batch_size, _SMOKE_ROWS * gpus)
         options = options.model_copy(update={"batch_size": batch})
     turn = builder.user_with_ratio() if cell.recipe.prune == "tokenskip" else builder.user("student")
     settings = sft.Sft(options=options, conversation=Conversation.of(turn), seed=cell.seed, smoke=builder.smoke)

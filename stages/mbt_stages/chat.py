@@ -1,17 +1,20 @@
 """Fits prompts and training targets to a model's chat template."""
 
 import re
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from transformers import AutoConfig, AutoTokenizer
 
 from mbt_stages.answers import ANSWER, END_ANSWER, END_THINK, THINK, opens_reasoning, split_reasoning, with_think_tags
-from mbt_stages.engines.interface import Message
+from mbt_stages.engines.interface import Message, Sampling
 from mbt_stages.errors import UserError
 from mbt_stages.model import Model
 
+_BATCH_TEXTS = 256
 _PROBE: list[Message] = [{"role": "user", "content": "?"}]
 
 
@@ -35,6 +38,12 @@ class Chat:
         tokens: list[int] = self.tokenizer.encode(text, add_special_tokens=False)
         return tokens
 
+    def encode_all(self, texts: Iterable[str]) -> Iterator[list[int]]:
+        """In batches, which the tokenizer spreads over the cores."""
+        rest = iter(texts)
+        while batch := list(islice(rest, _BATCH_TEXTS)):
+            yield from self.tokenizer(batch, add_special_tokens=False, return_attention_mask=False).input_ids
+
     def split(self, tokens: list[int], opened: bool) -> tuple[str, str]:
         """An output's reasoning and final message. Special tokens go only once they have shown where these part."""
         text = with_think_tags(self.tokenizer.decode(tokens, skip_special_tokens=False))
@@ -43,6 +52,12 @@ class Chat:
 
     def prompt(self, messages: list[Message]) -> list[int]:
         return self.encode(self.render(messages))
+
+    def start(self, messages: list[Message], sampling: Sampling) -> tuple[list[int], bool, int]:
+        """A request's prompt, whether that ends inside a reasoning block, and how many tokens may follow it."""
+        text = self.render(messages, **sampling.model_dump(include={"reasoning_effort"}, exclude_none=True))
+        prompt = self.encode(text)
+        return prompt, opens_reasoning(text), min(sampling.max_tokens, self.context - len(prompt))
 
     @cached_property
     def opens_reasoning(self) -> bool:
@@ -61,14 +76,8 @@ class Chat:
         tokens = [self.end_of_turn, self.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
         return [token for token in dict.fromkeys(tokens) if token is not None]
 
-    def target(self, reasoning: str, final: str) -> list[int]:
-        """What a model should write after `prompt`. Without a `<think>` token, the tags are ordinary text.
-
-        It is tokenised apart from the prompt, so no token straddles the point where sampling starts.
-        """
-        return [*self.encode(self.frame(reasoning, final)), self.end_of_turn]
-
     def frame(self, reasoning: str, final: str) -> str:
+        """What a model should write after `prompt`. Without a `<think>` token, the tags are ordinary text."""
         prefix = self._assistant_prefix
         if prefix.rstrip().endswith(END_THINK):  # the template has opened and closed an empty block
             return f"{reasoning}\n\n{final}".lstrip()

@@ -7,6 +7,7 @@ from importlib import metadata
 
 from mbt_stages.model import Model
 
+CPUS_PER_GPU = 4
 _LIBRARIES = ("mbt-runner", "torch", "transformers", "trl", "vllm", "datasets", "pyarrow")
 
 
@@ -14,6 +15,13 @@ def visible_gpus() -> int:
     import torch
 
     return torch.cuda.device_count()
+
+
+def gpu_memory() -> int | None:
+    """Bytes of the smallest GPU."""
+    import torch
+
+    return min((torch.cuda.get_device_properties(gpu).total_memory for gpu in range(visible_gpus())), default=None)
 
 
 def computes_in_bfloat16(model: Model) -> bool:

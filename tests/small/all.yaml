@@ -18,6 +18,6 @@ prompts:
   judge: ../../specs/demo/judge.jinja
 decoding: {max_tokens: 40, temperature: 0}
 drafts: {max_tokens: 40, temperature: 0}
-sft: {batch_size: 4, micro_batch_size: 4}
-grpo: {steps: 1, batch_size: 2, group_size: 2, max_tokens: 24, micro_batch_size: 4}
+sft: {batch_size: 4}
+grpo: {steps: 1, batch_size: 2, group_size: 2, max_tokens: 24}
 max_failed_share: 0.5

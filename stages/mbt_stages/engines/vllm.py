@@ -1,8 +1,8 @@
 """The engine for GPUs: a client of `vllm serve`, where one bad request cannot fail a batch."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from itertools import islice
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 import openai
@@ -10,8 +10,9 @@ import openai
 from mbt_stages.answers import opens_reasoning
 from mbt_stages.chat import Chat
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
+from mbt_stages.engines.loops import can_be_certain
+from mbt_stages.engines.vllm_loops import Output
 
-SERVED_NAME = "model"
 _IN_FLIGHT = 512
 
 
@@ -24,45 +25,68 @@ def is_healthy(client: openai.OpenAI) -> bool:
 
 
 class VllmEngine:
-    def __init__(self, client: openai.OpenAI, chat: Chat) -> None:
-        self._client, self._chat = client, chat
+    def __init__(self, clients: list[openai.OpenAI], chat: Chat) -> None:
+        """There is a client for each replica of the model."""
+        self._clients, self._chat = clients, chat
 
     def complete(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
-        rest = iter(requests)
-        pool = ThreadPoolExecutor(_IN_FLIGHT)
-        flying: set[Future[Completion]] = set()
+        """The next request goes to the replica that has just finished one."""
+        rest, landed = iter(requests), SimpleQueue[Future[Completion]]()
+        pool = ThreadPoolExecutor(_IN_FLIGHT * len(self._clients))
+        flying: dict[Future[Completion], openai.OpenAI] = {}
+
+        def send(client: openai.OpenAI, request: Request) -> None:
+            future = pool.submit(self._ask, client, request, sampling)
+            flying[future] = client
+            future.add_done_callback(landed.put)
+
         try:
-            while flying := flying | {
-                pool.submit(self._ask, r, sampling) for r in islice(rest, _IN_FLIGHT - len(flying))
-            }:
-                landed, flying = wait(flying, return_when=FIRST_COMPLETED)
-                yield from (future.result() for future in landed)
+            for client, request in zip(self._clients * _IN_FLIGHT, rest, strict=False):
+                send(client, request)
+            while flying:
+                future = landed.get()
+                client, completion = flying.pop(future), future.result()
+                if following := next(rest, None):
+                    send(client, following)
+                yield completion
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _ask(self, request: Request, sampling: Sampling) -> Completion:
+    def _ask(self, client: openai.OpenAI, request: Request, sampling: Sampling) -> Completion:
         """An error of a server that has died is raised: it does not mean that the row is bad."""
         try:
+            if can_be_certain(sampling) and not (request.json_schema or sampling.reasoning_effort):
+                return self._watch(client, request, sampling)
             if sampling.max_tokens < self._chat.context:
                 try:
-                    return self._send(request, sampling, sampling.max_tokens)
+                    return self._send(client, request, sampling, sampling.max_tokens)
                 except openai.BadRequestError as error:
                     if not _is_too_long(error):
                         raise
             # The cap is past the end of the context. With none, the server allows what the context leaves.
-            return self._send(request, sampling, None)
-        except openai.APIStatusError as error:
-            if _is_too_long(error):
+            return self._send(client, request, sampling, None)
+        except openai.APIError as error:
+            if isinstance(error, openai.BadRequestError) and _is_too_long(error):
                 return Completion(request.id, error=PROMPT_TOO_LONG)
-            if not is_healthy(self._client):
+            if isinstance(error, openai.APIConnectionError) or not is_healthy(client):
                 raise
             print(f"vLLM refused row {request.id}: {error.message}", flush=True)
-            return Completion(request.id, error=f"server error {error.status_code}")
+            return Completion(request.id, error=f"server error {getattr(error, 'status_code', 500)}")
 
-    def _send(self, request: Request, sampling: Sampling, max_tokens: int | None) -> Completion:
+    def _watch(self, client: openai.OpenAI, request: Request, sampling: Sampling) -> Completion:
+        """Works on tokens, so that a loop can be skipped through."""
+        prompt, opened, room = self._chat.start(request.messages, sampling)
+        if room < 1:
+            return Completion(request.id, error=PROMPT_TOO_LONG)
+        output = Output(client, prompt, room, sampling, request.seed)
+        cut_off = output.write()
+        return Completion(
+            request.id, *self._chat.split(output.tokens, opened), cut_off, len(prompt), len(output.tokens)
+        )
+
+    def _send(self, client: openai.OpenAI, request: Request, sampling: Sampling, max_tokens: int | None) -> Completion:
         schema = request.json_schema
         body: dict[str, Any] = {
-            "model": SERVED_NAME,
             "messages": request.messages,
             "seed": request.seed,
             "max_completion_tokens": max_tokens,
@@ -71,7 +95,7 @@ class VllmEngine:
             "return_token_ids": True,
             **sampling.model_dump(include={"temperature", "top_p", "top_k", "reasoning_effort"}),
         }
-        reply: Any = self._client.post("/chat/completions", body=body, cast_to=object)
+        reply: Any = client.post("/chat/completions", body=body, cast_to=object)
         choice, usage = reply["choices"][0], reply["usage"]
         reasoning, final = choice["message"].get("reasoning"), choice["message"].get("content") or ""
         if reasoning is None:  # vLLM separates only gpt-oss's channels, and its text has lost special tokens
@@ -83,6 +107,6 @@ class VllmEngine:
         )
 
 
-def _is_too_long(error: openai.APIStatusError) -> bool:
+def _is_too_long(error: openai.BadRequestError) -> bool:
     phrases = ("context length", "max_model_len", "maximum model length")
-    return error.status_code == 400 and any(phrase in error.message for phrase in phrases)
+    return any(phrase in error.message for phrase in phrases)

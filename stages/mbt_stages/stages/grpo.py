@@ -32,8 +32,8 @@ class GrpoOptions(Placement):
     clip: Annotated[float, Field(gt=0, lt=1)] = 0.2
     average: Literal["sequence", "token"] = "sequence"
     """`sequence` is Eq. 9, a mean over each sequence's tokens. `token` weighs all tokens of a batch alike."""
-    rollout_memory: Annotated[float, Field(gt=0, lt=1), UNKEYED] = 0.4
-    """The share of each GPU's memory that vLLM takes while it samples."""
+    rollout_memory: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, UNKEYED] = None
+    """The share of each GPU's memory that vLLM takes while it samples. Default: what training leaves."""
 
     @property
     def prompts_per_update(self) -> int:

@@ -1,103 +1,136 @@
-"""The GRPO loop: TRL's, set and corrected to be the paper's."""
+"""The GRPO loop."""
 
+import time
+from collections.abc import Iterator
 from itertools import count, islice
-from typing import Any
+from statistics import fmean
 
 import torch
-from datasets import Dataset
-from transformers import set_seed
-from trl import GRPOConfig, GRPOTrainer
-from trl.trainer.utils import split_tensor_dict
+from accelerate.utils import gather_object
+from torch import Tensor
 
 from mbt_stages.answers import extract_answer
 from mbt_stages.attempt import Attempt
-from mbt_stages.engines import uses_vllm
 from mbt_stages.errors import UserError
-from mbt_stages.hardware import visible_gpus
+from mbt_stages.files import Row
 from mbt_stages.metrics import score
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import row_seed
 from mbt_stages.stages.grpo import Grpo, GrpoOptions
 from mbt_stages.training.harness import Harness, fitted, longest_first, shuffled
+from mbt_stages.training.objective import group_advantages, token_losses
+from mbt_stages.training.packing import Group, Target
+from mbt_stages.training.passes import Inputs
+from mbt_stages.training.rollouts import open_rollouts
+from mbt_stages.training.trainer import PackedTrainer, Pass
 from mbt_stages.work import Summary
 
-_ROLLOUT_ROWS = 32
+
+def prompt_order(questions: int, options: GrpoOptions, seed: int) -> list[int]:
+    """The question at each place of the whole run, in shuffled epochs."""
+    drawn = (index for epoch in count() for index in shuffled(questions, seed, epoch))
+    return list(islice(drawn, options.steps * options.batch_size))
 
 
-def group_advantages(rewards: torch.Tensor, epsilon: float = 1e-6) -> torch.Tensor:
-    """Eq. 8, for one group a row."""
-    rewards = rewards.double()  # in float32, equal rewards can differ from their mean by a tenth of epsilon
-    spread = rewards.std(-1, correction=0, keepdim=True)
-    return torch.div(rewards - rewards.mean(-1, keepdim=True), spread + epsilon).float()
+class GrpoTrainer(PackedTrainer):
+    def __init__(self, settings: Grpo, harness: Harness, questions: list[Row], longest: int) -> None:
+        """`questions` are those of the whole run, in order."""
+        self._settings, self._questions, options = settings, questions, settings.options
+        super().__init__(
+            harness,
+            longest,
+            rollouts=True,
+            temperature=options.temperature,
+            max_steps=options.steps * options.updates_per_batch,
+            learning_rate=options.learning_rate,
+            lr_scheduler_type="constant",
+            weight_decay=options.weight_decay,
+            max_grad_norm=options.max_grad_norm,
+        )
+        self.rollouts = open_rollouts(self, options, longest)
+        self.reference = self.frozen() if options.kl_coefficient else None
+        self._updates: list[tuple[list[Pass], list[Tensor], list[Tensor]]] = []
+        self._marks: list[float] = []
+
+    def update(self, number: int) -> Tensor:
+        options = self._settings.options
+        self.model.eval()  # no dropout: the policy must be the one that was sampled
+        if not self._updates:
+            self._prepare(number // options.updates_per_batch)
+        passes, old, reference = self._updates.pop(0)
+
+        def objective(at: int, inputs: Inputs, policy: Tensor) -> dict[str, Tensor]:
+            then, start = (known[at] if known else policy.detach() for known in (old, reference))
+            return token_losses(policy, then, start, inputs.advantages, options.clip, options.kl_coefficient)
+
+        return self.accumulate(passes, objective)
+
+    def _prepare(self, batch: int) -> None:
+        """Samples a batch, and scores it with the old policy and the reference."""
+        size, self._marks = self._settings.options.prompts_per_update, [self._now()]
+        groups = list(self._sample(batch))
+        self._marks.append(self._now())
+        for start in range(0, len(groups), size):
+            passes = self.passes(groups[start : start + size])
+            old = self.log_probabilities(self.policy, passes) if start else []  # at first it is the policy itself
+            self._updates.append(
+                (passes, old, self.log_probabilities(self.reference, passes) if self.reference else [])
+            )
+        self._marks.append(self._now())
+
+    def _sample(self, batch: int) -> Iterator[Group]:
+        settings, options, chat = self._settings, self._settings.options, self.harness.chat
+        questions = self._questions[batch * options.batch_size :][: options.batch_size]
+        prompts = [chat.prompt(settings.conversation.messages(question)) for question in questions]
+        with self.accelerator.split_between_processes(list(range(len(prompts)))) as own:
+            places = [(place, sample) for place in own for sample in range(options.group_size)]
+        # Seeded by place, so that a resumed run samples what an unbroken one would.
+        seeds = [row_seed(settings.seed, f"batch {batch}, prompt {place}", sample) for place, sample in places]
+        outputs = self.rollouts.sample([prompts[place] for place, _ in places], seeds)
+        rewards = self._rewards([questions[place] for place, _ in places], outputs)
+        outputs, rewards = gather_object(outputs), gather_object(rewards)
+
+        table = torch.tensor(rewards).view(-1, options.group_size)
+        mean_length, sequences = fmean(map(len, outputs)), options.prompts_per_update * options.group_size
+        self.curves |= {
+            "reward": fmean(rewards),
+            "equal_reward_groups": (table == table[:, :1]).all(1).float().mean().item(),
+            "tokens": mean_length,
+            "cut_off": fmean(output[-1] not in self.model.generation_config.eos_token_id for output in outputs),
+        }
+        targets = [
+            Target(output, 1 / (sequences * (len(output) if options.average == "sequence" else mean_length)), advantage)
+            for output, advantage in zip(outputs, group_advantages(table).flatten().tolist(), strict=True)
+        ]
+        for place, prompt in enumerate(prompts):
+            yield Group(prompt, targets[place * options.group_size : (place + 1) * options.group_size])
+
+    def _rewards(self, questions: list[Row], outputs: list[list[int]]) -> list[float]:
+        chat, scorer = self.harness.chat, self._settings.scorer
+        graded = [(q, *chat.split(output, chat.opens_reasoning)) for q, output in zip(questions, outputs, strict=True)]
+        if self.harness.is_main:  # the latest batch's are published
+            shown = ({"Gold": q["answer"], "Reasoning": reasoning, "Reply": final} for q, reasoning, final in graded)
+            write_samples(self.harness.attempt, shown)
+        return [score(extract_answer(final), q["answer"], q["aliases"], scorer).f1 for q, _, final in graded]
+
+    def _now(self) -> float:
+        if self.args.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.monotonic()
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if self._marks and not self._updates:  # a batch has ended
+            (began, sampled, scored), ended, self._marks = self._marks, self._now(), []
+            spent = {"rollout": sampled - began, "reference": scored - sampled, "update": ended - scored}
+            self.curves |= {f"time_share/{part}": seconds / (ended - began) for part, seconds in spent.items()}
+            self.curves["batch_seconds"] = ended - began
+        super().log(logs, start_time)
 
 
-def prompt_order(questions: int, options: GrpoOptions, seed: int, processes: int) -> list[int]:
-    """The question at each place of the whole run, in shuffled epochs.
-
-    TRL hands each process one stretch of a batch, and takes each update from all stretches. The order is dealt so
-    that an update holds the same questions with any number of processes.
-    """
-    epochs = (shuffled(questions, seed, epoch) for epoch in count())
-    drawn = (index for epoch in epochs for index in epoch)
-    batches = (list(islice(drawn, options.batch_size)) for _ in range(options.steps))
-    return [index for batch in batches for process in range(processes) for index in batch[process::processes]]
-
-
-class PaperTrainer(GRPOTrainer):
-    def _calculate_rewards(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        rewards: torch.Tensor = super()._calculate_rewards(*args, **kwargs)
-        self._batch_rewards = rewards  # of all processes
-        return rewards
-
-    def _generate_and_score_completions(self, inputs: list[Any]) -> dict[str, Any]:
-        # Seeded by the step, so that a resumed run samples what an unbroken one would. vLLM draws from NumPy too.
-        process = self.accelerator.process_index
-        set_seed(row_seed(self.args.seed, f"process {process}", self.state.global_step) % 2**32)
-        batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
-        # TRL divides by the sample standard deviation.
-        advantages = group_advantages(self._batch_rewards.view(-1, self.num_generations))
-        batch["advantages"] = advantages.view(self.accelerator.num_processes, -1)[process]
-        return batch
-
-    def _generate_single_turn(self, prompts: list[list[int]], *rest: Any) -> Any:
-        """Without vLLM, TRL would sample a process's whole share of a batch in one call."""
-        sample = super()._generate_single_turn
-        if self.use_vllm:
-            return sample(prompts, *rest)
-        parts = (prompts[start : start + _ROLLOUT_ROWS] for start in range(0, len(prompts), _ROLLOUT_ROWS))
-        return [output for part in parts for output in sample(part, *rest)[0]], None
-
-    def _prepare_inputs(self, inputs: list[Any]) -> dict[str, Any]:
-        """As TRL's, without the shuffle that would scatter a group over several updates."""
-        parts = self.args.steps_per_generation
-        if self._step % parts == 0:
-            self._buffered_inputs: list[Any] = split_tensor_dict(self._generate_and_score_completions(inputs), parts)
-        part: dict[str, Any] = self._buffered_inputs[self._step % parts]
-        return part
-
-
-def _rollout_arguments(options: GrpoOptions, attempt: Attempt, longest_prompt: int) -> dict[str, Any]:
-    sampling = {
-        "max_completion_length": options.max_tokens,
-        "temperature": options.temperature,
-        "top_p": 1.0,
-        "top_k": 0,
-    }
-    if not uses_vllm(attempt.model):
-        return sampling
-    return sampling | {
-        "use_vllm": True,
-        "vllm_mode": "colocate",
-        "vllm_max_model_length": longest_prompt + options.max_tokens,
-        "vllm_gpu_memory_utilization": options.rollout_memory,
-        "vllm_enable_sleep_mode": visible_gpus() > 0,
-        "vllm_importance_sampling_correction": False,  # Eq. 9 has no such weight
-    }
-
-
-def build_trainer(settings: Grpo, harness: Harness) -> tuple[PaperTrainer, Summary]:
+def build_trainer(settings: Grpo, harness: Harness) -> tuple[GrpoTrainer, Summary]:
     options, attempt, chat = settings.options, harness.attempt, harness.chat
-    lengths = [len(chat.prompt(settings.conversation.messages(question))) for question in attempt.rows("questions")]
+    texts = (chat.render(settings.conversation.messages(question)) for question in attempt.rows("questions"))
+    lengths = list(map(len, chat.encode_all(texts)))
     fitting = [index for index, length in enumerate(lengths) if length + options.max_tokens <= chat.context]
     if not fitting:
         raise UserError(
@@ -107,48 +140,15 @@ def build_trainer(settings: Grpo, harness: Harness) -> tuple[PaperTrainer, Summa
     if settings.smoke:
         places = longest_first([lengths[index] for index in fitting], options.steps * options.batch_size)
     else:
-        places = prompt_order(len(fitting), options, settings.seed, harness.processes)
-    order = [fitting[place] for place in places]
-    used = set(order)
-    rows = {
-        index: {"prompt": settings.conversation.messages(row), "answer": row["answer"], "aliases": row["aliases"]}
-        for index, row in enumerate(attempt.rows("questions"))
-        if index in used
-    }
-
-    def f1(completion_ids: list[list[int]], answer: list[str], aliases: list[list[str]], **_: Any) -> list[float]:
-        parts = [chat.split(tokens, chat.opens_reasoning) for tokens in completion_ids]
-        if harness.is_main:  # the latest batch's are published
-            shown = zip(answer, parts, strict=True)
-            write_samples(attempt, ({"Gold": gold, "Reasoning": part[0], "Reply": part[1]} for gold, part in shown))
-        graded = zip(parts, answer, aliases, strict=True)
-        return [score(extract_answer(final), gold, others, settings.scorer).f1 for (_, final), gold, others in graded]
-
-    arguments = GRPOConfig(
-        **harness.arguments(options.prompts_per_update * options.group_size),
-        **_rollout_arguments(options, attempt, max(lengths[index] for index in used)),
-        max_steps=options.steps * options.updates_per_batch,
-        generation_batch_size=options.batch_size * options.group_size,
-        num_generations=options.group_size,
-        shuffle_dataset=False,
-        loss_type="grpo" if options.average == "sequence" else "dapo",
-        epsilon=options.clip,
-        beta=options.kl_coefficient,
-        use_bias_correction_kl=False,  # the plain k3 estimator
-        disable_dropout=True,
-        learning_rate=options.learning_rate,
-        lr_scheduler_type="constant",
-        weight_decay=options.weight_decay,
-        max_grad_norm=options.max_grad_norm,
-    )
-    dataset = Dataset.from_list([rows[index] for index in order])
-    trainer = PaperTrainer(harness.load_model(), f1, arguments, train_dataset=dataset, processing_class=chat.tokenizer)
+        places = prompt_order(len(fitting), options, settings.seed)
+    used = {fitting[place] for place in places}
+    rows = {index: row for index, row in enumerate(attempt.rows("questions")) if index in used}
+    longest = max(lengths[index] for index in used) + options.max_tokens
+    trainer = GrpoTrainer(settings, harness, [rows[fitting[place]] for place in places], longest)
     return trainer, fitted(len(fitting), len(lengths))
 
 
 def train(settings: Grpo, attempt: Attempt) -> Summary:
     harness = Harness(attempt, settings.options, settings.seed)
-    trainer, summary = build_trainer(settings, harness)
     # Rollouts are not saved, so a checkpoint is taken only between batches.
-    summary.metrics = harness.train(trainer, save_multiple=settings.options.updates_per_batch)
-    return summary
+    return harness.train(*build_trainer(settings, harness), save_multiple=settings.options.updates_per_batch)

@@ -17,12 +17,14 @@ from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from mbt_stages.attempt import Attempt
 from mbt_stages.chat import Chat
 from mbt_stages.errors import UserError
-from mbt_stages.hardware import computes_in_bfloat16, visible_gpus
 from mbt_stages.settings import row_seed
 from mbt_stages.store import CHECKPOINT
 from mbt_stages.training.launch import Placement
 from mbt_stages.weights import locate
 from mbt_stages.work import Summary
+
+_OUT_OF_MEMORY = "out-of-memory"
+_UNUSED_LOGS = ("epoch", "step", "total_flos", "train_samples_per_second")
 
 
 def shuffled(rows: int, seed: int, epoch: int) -> list[int]:
@@ -40,15 +42,13 @@ def fitted(rows: int, out_of: int) -> Summary:
 
 class Harness(TrainerCallback):
     def __init__(self, attempt: Attempt, placement: Placement, seed: int) -> None:
-        self.attempt, self._placement, self._seed = attempt, placement, seed
+        self.attempt, self.placement, self._seed = attempt, placement, seed
         self.start = locate(attempt.model.weights, attempt.store)
         self.chat = Chat(self.start, attempt.model)
         self.processes = int(os.environ.get("WORLD_SIZE", "1"))
         self.is_main = os.environ.get("RANK", "0") == "0"
-        self._sharded = self.processes > 1 and visible_gpus() > 0
-        # Written last, so a checkpoint without it was cut short. FSDP's checkpoints load only under FSDP.
-        self._marker = "complete-sharded" if self._sharded else "complete"
-        self._save_multiple = 1
+        self.times_out_of_memory = len(attempt.left_behind(_OUT_OF_MEMORY))
+        self._marker, self._save_multiple = "", 1
         self._saved = time.monotonic()
 
     def load_model(self) -> Any:
@@ -57,21 +57,12 @@ class Harness(TrainerCallback):
         model.generation_config.eos_token_id = self.chat.stop_tokens(model.generation_config)
         return model
 
-    def arguments(self, sequences_per_update: int) -> dict[str, Any]:
-        share = sequences_per_update // self.processes
-        micro = max(size for size in range(1, self._placement.micro_batch_size + 1) if share % size == 0)
-        on_gpu = visible_gpus() > 0
+    def arguments(self) -> dict[str, Any]:
         return {
             "output_dir": str(self.attempt.folder),
             "seed": self._seed,
-            "per_device_train_batch_size": micro,
-            "gradient_accumulation_steps": share // micro,
-            "use_cpu": not on_gpu,
-            "bf16": computes_in_bfloat16(self.attempt.model),
-            "gradient_checkpointing": on_gpu and not self._sharded,
-            **(
-                {"fsdp": True, "fsdp_config": {"version": 2, "activation_checkpointing": True}} if self._sharded else {}
-            ),
+            "per_device_train_batch_size": 1,
+            "remove_unused_columns": False,
             "save_strategy": "no",
             "logging_steps": 1,
             "logging_nan_inf_filter": False,
@@ -79,17 +70,27 @@ class Harness(TrainerCallback):
             "disable_tqdm": True,
         }
 
-    def train(self, trainer: Any, save_multiple: int = 1) -> dict[str, float]:
-        """Trains from the latest whole checkpoint of any attempt, and returns the last point of each curve."""
+    def train(self, trainer: Any, summary: Summary, save_multiple: int = 1) -> Summary:
+        """Trains from the latest whole checkpoint of any attempt. The summary gains the last point of each curve."""
         self._save_multiple = save_multiple
+        # Written last, so a checkpoint without it was cut short. FSDP's checkpoints load only under FSDP.
+        self._marker = "complete-sharded" if trainer.is_fsdp_enabled else "complete"
         trainer.add_callback(self)
+        if trainer.padded_because:
+            summary.warning = f"ran padded and without shared prompts, which is slower: {trainer.padded_because}"
+            print(f"This step {summary.warning}.", flush=True)
         whole = [marker.parent for marker in self.attempt.left_behind(f"checkpoint-*/{self._marker}")]
         latest = max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
         if latest:
             print(f"Resuming from {latest.name}", flush=True)
-        trainer.train(resume_from_checkpoint=latest and str(latest))
+        try:
+            trainer.train(resume_from_checkpoint=latest and str(latest))
+        except torch.OutOfMemoryError:
+            (self.attempt.folder / _OUT_OF_MEMORY).touch()
+            raise
         self._export(trainer)
-        return {name: value for logs in trainer.state.log_history for name, value in _numbers(logs).items()}
+        summary.metrics = {name: v for logs in trainer.state.log_history for name, v in _numbers(logs).items()}
+        return summary
 
     def _export(self, trainer: Any) -> None:
         gathered = self.attempt.folder / "float32"
@@ -97,12 +98,14 @@ class Harness(TrainerCallback):
         if self.is_main:
             target = self.attempt.output / CHECKPOINT
             model = AutoModelForCausalLM.from_pretrained(gathered, dtype=self.attempt.model.dtype)
-            # Trainers edit the config. A padding token that they add would freeze its embedding in later training.
             start = AutoConfig.from_pretrained(self.start).get_text_config()
-            edited = {name: getattr(start, name, None) for name in ("use_cache", "pad_token_id")}
-            model.config.get_text_config().update(edited)
+            model.config.get_text_config().use_cache = getattr(start, "use_cache", None)  # the trainer turns it off
             model.save_pretrained(target)
             self.chat.tokenizer.save_pretrained(target)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.is_main:
+            self.attempt.progress(state.global_step, state.max_steps)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "grad_norm")):
@@ -114,7 +117,7 @@ class Harness(TrainerCallback):
         if self.is_main:
             self.attempt.progress(state.global_step, state.max_steps)
         # Every process must take the same decision, so the first one's clock decides.
-        [due] = broadcast_object_list([time.monotonic() - self._saved >= 60 * self._placement.checkpoint_minutes])
+        [due] = broadcast_object_list([time.monotonic() - self._saved >= 60 * self.placement.checkpoint_minutes])
         control.should_save = (
             due and state.global_step % self._save_multiple == 0 and state.global_step < state.max_steps
         )
@@ -131,4 +134,4 @@ class Harness(TrainerCallback):
 
 
 def _numbers(logs: dict[str, Any]) -> dict[str, float]:
-    return {name: float(v) for name, v in logs.items() if isinstance(v, int | float) and math.isfinite(v)}
+    return {name: float(v) for name, v in logs.items() if name not in _UNUSED_LOGS and math.isfinite(v)}

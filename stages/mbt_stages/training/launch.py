@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from mbt_stages.attempt import Attempt, S
 from mbt_stages.errors import UserError
 from mbt_stages.files import read_record, write_record
-from mbt_stages.hardware import visible_gpus
+from mbt_stages.hardware import CPUS_PER_GPU, visible_gpus
 from mbt_stages.settings import UNKEYED, Settings
 from mbt_stages.work import Failure, Summary
 
@@ -27,8 +27,8 @@ class Placement(Settings):
 
     gpus: Annotated[PositiveInt | None, UNKEYED] = None
     """Default: four as in the paper, more if the model needs them, fewer if the budget is smaller."""
-    micro_batch_size: Annotated[PositiveInt, UNKEYED] = 2
-    """Most sequences in one forward pass on one GPU."""
+    micro_batch_tokens: Annotated[PositiveInt | None, UNKEYED] = None
+    """Most tokens in a pass that checkpoints no activations. Default: what the GPU's memory holds."""
     checkpoint_minutes: Annotated[NonNegativeFloat, UNKEYED] = 10.0
     """How often the state that a restart resumes from is saved."""
 
@@ -43,7 +43,10 @@ def launch(train: Callable[[S, Attempt], Summary], settings: S, attempt: Attempt
         return train(settings, attempt)
     (attempt.folder / _CALL).write_bytes(pickle.dumps((train, settings, replace(attempt, engine=_no_engine))))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    status = subprocess.call([*torchrun, f"--nproc-per-node={processes}", "-m", __name__, str(attempt.folder)])
+    # torchrun would give each process one thread, which is slow for tokenising and for an offloaded optimiser.
+    threads = {"OMP_NUM_THREADS": str(max(min((os.cpu_count() or 1) // processes, CPUS_PER_GPU), 1))}
+    command = [*torchrun, f"--nproc-per-node={processes}", "-m", __name__, str(attempt.folder)]
+    status = subprocess.call(command, env=threads | dict(os.environ))
     if failure := read_record(attempt.folder / _FAILURE, Failure):
         raise UserError(failure.message) if failure.permanent else RuntimeError(failure.message)
     summary = read_record(attempt.folder / _SUMMARY, Summary)

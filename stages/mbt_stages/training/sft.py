@@ -1,96 +1,91 @@
 """The SFT loop."""
 
 import math
+from array import array
 from collections.abc import Iterator
 
-import pyarrow as pa
-from datasets import Dataset
-from trl import SFTConfig, SFTTrainer
+from torch import Tensor
 
 from mbt_stages.attempt import Attempt
-from mbt_stages.chat import Chat
-from mbt_stages.engines.interface import Message
 from mbt_stages.errors import UserError
-from mbt_stages.files import Row
 from mbt_stages.samples import write_samples
 from mbt_stages.stages.sft import Sft, SftOptions
 from mbt_stages.training.harness import Harness, fitted, longest_first, shuffled
 from mbt_stages.training.launch import SMOKE_UPDATES
+from mbt_stages.training.packing import Group, Target
+from mbt_stages.training.trainer import PackedTrainer
 from mbt_stages.work import Summary
 
-IGNORED = -100
-_SCHEMA = pa.schema(dict.fromkeys(["input_ids", "labels"], pa.large_list(pa.int32())))
+Example = tuple["array[int]", "array[int]"]
+"""The prompt that evaluation sends, and the target, which alone carries loss."""
 
 
-def example(chat: Chat, messages: list[Message], trace: Row) -> Row:
-    """The prompt that evaluation sends, then the target, which alone carries loss.
-
-    The template never sees the target: Qwen3's would rewrite its reasoning.
-    """
-    prompt, target = chat.prompt(messages), chat.target(trace["reasoning"], trace["final"])
-    return {"input_ids": prompt + target, "labels": [IGNORED] * len(prompt) + target}
-
-
-def row_order(rows: int, options: SftOptions, seed: int) -> list[int]:
-    """The row at each place of the whole run. Row number `rows`, which carries no loss, fills each epoch's last batch.
-
-    Left to itself, the trainer would even out several processes by training on some rows twice.
-    """
-    filling = [rows] * (-rows % options.batch_size)
-    return [index for epoch in range(options.epochs) for index in shuffled(rows, seed, epoch) + filling]
-
-
-def _shown(chat: Chat, rows: Dataset) -> Iterator[dict[str, str]]:
-    for row in rows:
-        start = row["labels"].count(IGNORED)
-        prompt, target = row["input_ids"][:start], row["input_ids"][start:]
-        yield {"Prompt": chat.tokenizer.decode(prompt), "Trained on": chat.tokenizer.decode(target)}
-
-
-def build_trainer(settings: Sft, harness: Harness) -> tuple[SFTTrainer, Summary]:
-    options, attempt, chat = settings.options, harness.attempt, harness.chat
-    limit = min(options.max_length, chat.context)
-    examples = (
-        example(chat, settings.conversation.messages(question, ratio=trace.get("ratio")), trace)
-        for question, trace in attempt.with_questions("traces")
+def _examples(settings: Sft, harness: Harness) -> Iterator[Example]:
+    """The template never sees the target: Qwen3's would rewrite its reasoning."""
+    chat = harness.chat
+    texts = (
+        text
+        for question, trace in harness.attempt.with_questions("traces")
+        for text in (
+            chat.render(settings.conversation.messages(question, ratio=trace.get("ratio"))),
+            chat.frame(trace["reasoning"], trace["final"]),
+        )
     )
-    total = attempt.count("traces")
-    fitting = [pa.RecordBatch.from_pylist([row], _SCHEMA) for row in examples if len(row["input_ids"]) <= limit]
-    if not fitting:
+    # Tokenised apart, so that no token straddles the point where sampling starts.
+    encoded = chat.encode_all(texts)
+    for prompt, target in zip(encoded, encoded, strict=True):
+        yield array("i", prompt), array("i", [*target, chat.end_of_turn])
+
+
+def batches_of(rows: int, options: SftOptions, seed: int) -> list[list[int]]:
+    """The rows of each update. An epoch's last may be short."""
+    epochs, size = (shuffled(rows, seed, epoch) for epoch in range(options.epochs)), options.batch_size
+    return [order[start : start + size] for order in epochs for start in range(0, rows, size)]
+
+
+class SftTrainer(PackedTrainer):
+    def __init__(self, options: SftOptions, harness: Harness, batches: list[list[Example]]) -> None:
+        self.batches = batches
+        super().__init__(
+            harness,
+            longest=max(len(prompt) + len(target) for batch in batches for prompt, target in batch),
+            max_steps=len(batches),
+            learning_rate=options.learning_rate,
+            lr_scheduler_type=options.schedule,
+            # Warm-up starts at a rate of 0, so a run of one update must have none.
+            warmup_steps=min(math.ceil(options.warmup_ratio * len(batches)), len(batches) - 1),
+            weight_decay=options.weight_decay,
+            max_grad_norm=options.max_grad_norm,
+        )
+
+    def update(self, number: int) -> Tensor:
+        """Eq. 5, as a mean over all target tokens of the batch."""
+        self.model.train()
+        weight = 1 / sum(len(target) for _, target in self.batches[number])
+        groups = [Group(list(prompt), [Target(list(target), weight)]) for prompt, target in self.batches[number]]
+        return self.accumulate(self.passes(groups), lambda at, inputs, policy: {"loss": -policy})
+
+
+def build_trainer(settings: Sft, harness: Harness) -> tuple[SftTrainer, Summary]:
+    options, attempt, decode = settings.options, harness.attempt, harness.chat.tokenizer.decode
+    limit, total = min(options.max_length, harness.chat.context), attempt.count("traces")
+    rows = [row for row in _examples(settings, harness) if sum(map(len, row)) <= limit]
+    if not rows:
         raise UserError(
             f"All {total} training rows are longer than {limit} tokens. "
             "Raise `sft.max_length` or the student's `context`."
         )
     if settings.smoke:
-        order = longest_first([len(row["input_ids"][0]) for row in fitting], SMOKE_UPDATES * options.batch_size)
+        order = longest_first([sum(map(len, row)) for row in rows], SMOKE_UPDATES * options.batch_size)
+        batches = [order[update::SMOKE_UPDATES] for update in range(SMOKE_UPDATES)]
     else:
-        order = row_order(len(fitting), options, settings.seed)
-    updates = len(order) // options.batch_size
-    arguments = SFTConfig(
-        **harness.arguments(options.batch_size),
-        learning_rate=options.learning_rate,
-        num_train_epochs=1,
-        train_sampling_strategy="sequential",
-        lr_scheduler_type=options.schedule,
-        # Warm-up starts at a rate of 0, so a run of one update must have none.
-        warmup_steps=min(math.ceil(options.warmup_ratio * updates), updates - 1),
-        weight_decay=options.weight_decay,
-        max_grad_norm=options.max_grad_norm,
-        max_length=None,
-        dataset_kwargs={"skip_prepare_dataset": True},
-    )
-    filler = pa.RecordBatch.from_pylist([{"input_ids": [chat.end_of_turn] * 2, "labels": [IGNORED] * 2}], _SCHEMA)
-    rows = Dataset(pa.Table.from_batches([*fitting, filler]).combine_chunks(), fingerprint=attempt.step.key)
+        batches = batches_of(len(rows), options, settings.seed)
     if harness.is_main:
-        write_samples(attempt, _shown(chat, rows.take(len(fitting))))
-    trainer = SFTTrainer(
-        harness.load_model(), arguments, train_dataset=rows.select(order), processing_class=chat.tokenizer
-    )
-    return trainer, fitted(len(fitting), total)
+        write_samples(attempt, ({"Prompt": decode(list(p)), "Trained on": decode(list(t))} for p, t in rows))
+    trainer = SftTrainer(options, harness, [[rows[index] for index in batch] for batch in batches])
+    return trainer, fitted(len(rows), total)
 
 
 def train(settings: Sft, attempt: Attempt) -> Summary:
     harness = Harness(attempt, settings.options, settings.seed)
-    trainer, summary = build_trainer(settings, harness)
-    summary.metrics = harness.train(trainer)
-    return summary
+    return harness.train(*build_trainer(settings, harness))

@@ -1,0 +1,149 @@
+"""Lets a transformers model run several sequences as one unpadded row.
+
+The model is called with `pack=`, which knows the keys that each token may see. Training and decoding have one each.
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+PACKED = "packed"
+_FLASH_HEAD_SIZE = 256
+
+
+@dataclass(frozen=True)
+class Head:
+    """How one layer attends."""
+
+    scale: float | None
+    window: int | None
+    dropout: float = 0.0
+
+
+class Pack(Protocol):
+    def attend(self, layer: object, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+        """Tensors are (tokens, heads, size), here and below."""
+        ...
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+    """Causal attention of one sequence, whose queries are its last tokens."""
+    queries, heads, size = query.shape
+    if head.window:
+        key, value = key[-(queries + head.window - 1) :], value[-(queries + head.window - 1) :]
+    keys, mask = len(key), None
+    key, value = key.transpose(0, 1)[None], value.transpose(0, 1)[None]
+    if queries == 1:  # heads that share a key head act as its queries, so that it is read once
+        grouped = query.reshape(1, key.shape[1], -1, size)
+        return scaled_dot_product_attention(grouped, key, value, None, head.dropout, scale=head.scale).reshape(
+            1, heads, -1
+        )
+    if queries < keys or keys > (head.window or keys):
+        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
+        mask = mask.triu(keys - queries - head.window + 1) if head.window else mask
+    if query.is_cuda:  # there, only FlashAttention takes grouped heads without holding every score
+        key, value = (part.repeat_interleave(heads // key.shape[1], 1) for part in (key, value))
+    output = scaled_dot_product_attention(
+        query.transpose(0, 1)[None], key, value, mask, head.dropout, mask is None, scale=head.scale, enable_gqa=True
+    )
+    return output[0].transpose(0, 1)
+
+
+class Branches:
+    """A row of stretches. Each sees itself causally, and before that a prompt that lies earlier in the row, if any."""
+
+    def __init__(self, stretches: list[tuple[range, range]], device: torch.device | str) -> None:
+        """For each stretch, in the row's order: where its prompt is, and where it is."""
+        self._queries = [len(own) for _, own in stretches]
+        self._keys = [len(prompt) + len(own) for prompt, own in stretches]
+        self._starts = [
+            torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=device)
+            for lengths in (self._queries, self._keys)
+        ]
+        seen = [torch.arange(part.start, part.stop) for stretch in stretches for part in stretch]
+        self._seen = torch.cat(seen).to(device) if self._keys != self._queries else None
+        positions = [torch.arange(len(prompt), len(prompt) + len(own)) for prompt, own in stretches]
+        self.positions = torch.cat(positions)[None].to(device)
+
+    def attend(self, layer: object, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+        if self._seen is not None:
+            key, value = key.index_select(0, self._seen), value.index_select(0, self._seen)
+        fits_flash = value.dtype == torch.bfloat16 and query.shape[-1] <= _FLASH_HEAD_SIZE
+        kernel = self.with_flash if query.is_cuda and fits_flash and not head.dropout else self.one_by_one
+        return kernel(query, key, value, head)
+
+    def with_flash(self, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+        """FlashAttention-2 aligns a stretch's queries with its last keys."""
+        output = varlen_attn(
+            query,
+            key,
+            value,
+            self._starts[0],
+            self._starts[1],
+            max(self._queries),
+            max(self._keys),
+            scale=head.scale,
+            window_size=(head.window - 1 if head.window else -1, 0),
+            enable_gqa=True,
+        )
+        assert isinstance(output, Tensor)
+        return output
+
+    def one_by_one(self, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+        parts = zip(query.split(self._queries), key.split(self._keys), value.split(self._keys), strict=True)
+        return torch.cat([attend(*part, head) for part in parts])
+
+
+def _attention(
+    layer: object, query: Tensor, key: Tensor, value: Tensor, mask: None, *, pack: Pack, **options: Any
+) -> tuple[Tensor, None]:
+    if (
+        mask is not None
+        or key.shape != value.shape
+        or any(options.get(name) is not None for name in ("softcap", "s_aux"))
+    ):
+        raise NotImplementedError("its attention has a bias, a cap, sinks or keys of their own size")
+    head = Head(options.get("scaling"), options.get("sliding_window"), options.get("dropout", 0.0))
+    query, key, value = (part[0].transpose(0, 1).to(value.dtype) for part in (query, key, value))
+    return pack.attend(layer, query, key, value, head)[None], None
+
+
+AttentionInterface.register(PACKED, torch.compiler.disable(_attention))
+
+
+def _why_not(model: Any) -> str:
+    config = model.config.get_text_config()
+    # No short trial would show these.
+    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
+    if kinds:
+        return f"it has {', '.join(sorted(kinds))} layers"
+    if any(name in str(getattr(config, "rope_parameters", "")) for name in ("'longrope'", "'dynamic'")):
+        return "its positions depend on the longest sequence"
+    if not (model._supports_attention_backend and model._supports_flash_attn):
+        return "its attention cannot be replaced"
+
+    tokens = torch.arange(24, device=model.device)[None] * 37 % config.vocab_size
+    expected = model.base_model(input_ids=tokens[:, [*range(8), *range(16, 24)]], use_cache=False)[0][0, 8:].float()
+    model.set_attn_implementation(PACKED)
+    pack = Branches([(range(0), range(16)), (range(8), range(16, 24))], model.device)
+    try:
+        found = model.base_model(input_ids=tokens, position_ids=pack.positions, use_cache=False, pack=pack)[0][0, 16:]
+    except (NotImplementedError, TypeError) as error:
+        return str(error) if isinstance(error, NotImplementedError) else "its layers pass no options on"
+    allowed = 1e-4 if model.dtype == torch.float32 else 0.1
+    return "" if (found - expected).norm() <= allowed * expected.norm() else "a trial gave other results"
+
+
+@torch.no_grad()
+def use_packing(model: Any) -> str:
+    """Switches a freshly loaded model to packed rows, if that is exact for it. Otherwise says why it is not."""
+    own = model.config._attn_implementation
+    if reason := _why_not(model):
+        model.set_attn_implementation(own)
+    return reason
