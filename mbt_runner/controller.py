@@ -5,6 +5,8 @@ import logging
 import signal
 import sys
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,10 +21,19 @@ from mbt_runner.runtimes.kubernetes import KubernetesRuntime
 from mbt_runner.tracker import tracking
 from mbt_stages.store import Store
 
-_POLL_SECONDS = 1
-"""Steps are published to a file system, which sends no events."""
+_ROUND_SECONDS, _LOOK_SECONDS = 1, 0.05
 
 log = logging.getLogger("controller")
+
+
+def _watch_store(store: Store, on_change: Callable[[], None]) -> None:
+    """A step is published a second or more before its pod is seen to end, but a file system sends no events."""
+    seen = 0
+    while True:
+        with suppress(OSError):
+            if seen != (seen := store.last_published()):
+                on_change()
+        time.sleep(_LOOK_SECONDS)
 
 
 def main() -> None:
@@ -41,6 +52,7 @@ def main() -> None:
     runner, changed = Runner(store, runtime), threading.Event()
     threading.Thread(target=make_server(Lab(store, lambda: runtime.capacity)).serve_forever, daemon=True).start()
     threading.Thread(target=jobs.watch, args=(changed.set,), daemon=True).start()
+    threading.Thread(target=_watch_store, args=(store, changed.set), daemon=True).start()
     log.info("Running release %s with a budget of %d GPUs", site.release, site.gpu.budget)
 
     with tracking(store, records.all, log.warning):
@@ -52,4 +64,4 @@ def main() -> None:
                 log.exception("This round failed, and will be tried again")
                 with suppress(OSError):
                     runner.report_fault(f"The controller cannot go on, and keeps trying: {error}")
-            changed.wait(_POLL_SECONDS)
+            changed.wait(_ROUND_SECONDS)

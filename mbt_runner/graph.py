@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from mbt_runner.cost import gpu_hours
 from mbt_stages.attempt import S, Stage
 from mbt_stages.model import Model
 from mbt_stages.settings import digest
@@ -23,13 +24,16 @@ class Graph:
         inputs: dict[str, str],
         model: Model | None = None,
         gpus: int = 0,
+        *,
         gathers: bool = False,
+        most_replicas: int = 1,
+        rows: int = 0,
     ) -> str:
-        """Returns the step's key. A step that is already there keeps its name."""
+        """Returns the step's key. A step that is already there keeps its name. `rows` is for one with no inputs."""
         key = f"{stage.name}-{digest(stage.name, stage.version, settings, inputs, model)}"
         if key not in self.steps:
             self._names[name] += 1
-            self.steps[key] = Step(
+            step = self.steps[key] = Step(
                 key=key,
                 name=self._prefix + (name if self._names[name] == 1 else f"{name}-{self._names[name]}"),
                 stage=stage.name,
@@ -40,7 +44,10 @@ class Graph:
                 model=model,
                 gpus=gpus,
                 gathers=gathers,
+                most_replicas=most_replicas,
+                rows=min((self.steps[need].rows for need in inputs.values()), default=rows),
             )
+            step.gpu_hours = gpu_hours(step, step.rows)
         return key
 
 

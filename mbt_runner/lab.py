@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from mbt_runner.capacity import Capacity
+from mbt_runner.estimate import History, history_of
 from mbt_runner.experiment import Experiment
 from mbt_runner.pins import Pin, RepoKind, look_up
 from mbt_runner.records import Records
@@ -49,6 +50,9 @@ class Lab:
 
     def finished(self, keys: list[str]) -> list[str]:
         return sorted(self._store.finished().intersection(keys))
+
+    def history(self) -> History:
+        return history_of(filter(None, map(self._store.manifest, self._store.finished())))
 
     def missing_files(self, hashes: list[Sha256]) -> list[str]:
         return [sha for sha in hashes if not self._store.blob(sha).exists()]

@@ -10,7 +10,7 @@ _NAMED_STEPS = 100
 
 
 def manifest(job: Job, site: Site, placeholder: bool = False) -> str:
-    cpus, memory_gib = host_resources(job)
+    cpus, memory_gib = host_resources(job, site.gpu.memory_gib)
     annotations = {"mbt-runner/steps": ", ".join(step.name for step in job.steps[:_NAMED_STEPS])}
     if job.model:
         annotations["mbt-runner/model"] = job.model.weights.name

@@ -1,10 +1,13 @@
 """What applying experiments would do: which steps are reused, why the others run, and in which Jobs."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from mbt_runner.cost import start_hours
+from mbt_runner.estimate import Estimate, History, estimates
 from mbt_runner.experiment import Experiment
 from mbt_runner.schedule import by_key, downstream, simulate
 from mbt_runner.sources import UNRESOLVED
@@ -25,6 +28,8 @@ class PlannedStep(BaseModel):
     key: str | None
     state: Literal["cached", "todo", "unknown"]
     reason: str
+    estimate: Estimate | None = None
+    """For a step that loads a model and is not cached."""
 
 
 class PlannedJob(BaseModel):
@@ -38,6 +43,8 @@ class Plan(BaseModel):
     cells: list[PlannedCell]
     steps: list[PlannedStep]
     jobs: list[PlannedJob]
+    estimated_gpu_hours: float
+    """Of the steps, and of their Jobs' starts."""
 
 
 def unresolved(steps: list[Step]) -> set[str]:
@@ -71,19 +78,23 @@ def _why(step: Step, before: Step | None, steps: dict[str, Step]) -> str:
     return f"{', '.join(changed)} changed" if changed else "the model changed"
 
 
-def make_plan(experiments: list[Experiment], earlier: list[Experiment], finished: Set[str], prefix: str) -> Plan:
+def make_plan(experiments: list[Experiment], earlier: list[Experiment], history: History, prefix: str) -> Plan:
+    finished = history.rows.keys()
     plans = [experiment.wanted_steps() for experiment in experiments]
     steps = by_key(plans)
     before = {step.name: step for experiment in earlier for step in experiment.steps.values()}
     unknown = unresolved(list(steps.values()))
 
+    costs = {key: found for key, found in estimates(steps.values(), history).items() if key not in finished}
+    jobs = simulate(plans, finished, prefix)
+
     def planned(step: Step) -> PlannedStep:
+        made = partial(PlannedStep, name=step.name, stage=step.stage, estimate=costs.get(step.key))
         if step.key in unknown:
-            return PlannedStep(name=step.name, stage=step.stage, key=None, state="unknown", reason="not resolved")
+            return made(key=None, state="unknown", reason="not resolved")
         if step.key in finished:
-            return PlannedStep(name=step.name, stage=step.stage, key=step.key, state="cached", reason="")
-        reason = _why(step, before.get(step.name), steps)
-        return PlannedStep(name=step.name, stage=step.stage, key=step.key, state="todo", reason=reason)
+            return made(key=step.key, state="cached", reason="")
+        return made(key=step.key, state="todo", reason=_why(step, before.get(step.name), steps))
 
     cells = dict.fromkeys(cell.identity for experiment in experiments for cell in experiment.cells)
     return Plan(
@@ -96,6 +107,8 @@ def make_plan(experiments: list[Experiment], earlier: list[Experiment], finished
                 gpus=job.gpus,
                 steps=[s.name for s in job.steps],
             )
-            for job in simulate(plans, finished, prefix)
+            for job in jobs
         ],
+        estimated_gpu_hours=sum(found.gpu_hours for found in costs.values())
+        + sum(job.gpus * start_hours(job.steps[0]) for job in jobs),
     )

@@ -70,13 +70,13 @@ class Runner:
                 self._runtime.remove(name)
 
         failed = given_up(self._store.failures()).keys()
-        for steps in next_jobs(plans, finished, running, failed, free):
-            job = name_job(steps, self._runtime.prefix, self._is_spent)
+        for unnamed in next_jobs(plans, finished, running, failed, free, self._runtime.capacity.budget):
+            job = name_job(unnamed, self._runtime.prefix, self._is_spent)
             self._store.add_job(job)
             try:
                 self._runtime.start(job)
             except UserError as error:
-                for step in steps:
+                for step in job.steps:
                     self._store.record_failure(step.key, job.name, Failure(message=str(error), permanent=True))
                 self._close(job, str(error))
             live[job.name] = ""

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from mbt_runner.hashes import remembered_sha256
 from mbt_runner.pins import Pin, RepoKind
 from mbt_runner.spec.models import ModelSpec, SourceSpec
 from mbt_stages.errors import UserError
 from mbt_stages.model import Weights
 from mbt_stages.stages.load import Source
-from mbt_stages.store import sha256
 from mbt_stages.weights import MODEL_FILES
 
 UNRESOLVED = "unresolved"
@@ -19,9 +19,10 @@ FindPin = Callable[[RepoKind, str, str], Pin]
 
 
 def size_from_name(name: str) -> int:
-    """A guess at the bytes of bfloat16 weights, from a name such as Qwen3-0.6B."""
+    """A guess at the bytes of weights, from a name such as Qwen3-0.6B. gpt-oss comes in about four bits."""
+    each = 0.55 if "gpt-oss" in name.lower() else 2
     sizes = re.findall(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])\b", name.lower().replace("_", "-"))
-    return int(2 * max((float(number) * {"b": 1e9, "m": 1e6}[unit] for number, unit in sizes), default=1e9))
+    return int(each * max((float(number) * {"b": 1e9, "m": 1e6}[unit] for number, unit in sizes), default=1e9))
 
 
 class Sources:
@@ -55,7 +56,7 @@ class Sources:
 
     def _hash(self, path: Path) -> str:
         if path not in self._hashes:
-            self._hashes[path] = sha256(path)
+            self._hashes[path] = remembered_sha256(path)
         return self._hashes[path]
 
     def _pin(self, kind: RepoKind, repo: str, revision: str | None) -> Pin:

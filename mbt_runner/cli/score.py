@@ -10,9 +10,10 @@ from typer import Argument, Option
 from mbt_runner.cli.options import Json
 from mbt_stages import metrics
 from mbt_stages.answers import extract_answer, split_reasoning
+from mbt_stages.data_files import read_rows
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
-from mbt_stages.questions import gold_of, read_rows, text_of
+from mbt_stages.questions import gold_of, text_of
 
 
 def _prediction(row: Row) -> str | None:

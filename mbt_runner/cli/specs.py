@@ -16,7 +16,7 @@ from mbt_runner.cli.options import Json, Options, tolerant_sources
 from mbt_runner.compiler import compile_spec
 from mbt_runner.lab import Lab
 from mbt_runner.manifests import manifest
-from mbt_runner.plan import Plan, make_plan, unresolved
+from mbt_runner.plan import Plan, PlannedStep, make_plan, unresolved
 from mbt_runner.runtimes.local import LocalRuntime
 from mbt_runner.schedule import simulate
 from mbt_runner.sources import Sources
@@ -69,9 +69,20 @@ def _plan(options: Options, specs: list[LoadedSpec], lab: Lab) -> Plan:
         say(f"Not resolved: {problem}", "yellow")
     applied = lab.names()
     earlier = [lab.experiment(experiment.name) for experiment in experiments if experiment.name in applied]
-    finished = lab.finished([key for experiment in experiments for key in experiment.steps])
     prefix = LocalRuntime.prefix if options.is_local(specs) else Site().release
-    return make_plan(experiments, earlier, set(finished), prefix)
+    return make_plan(experiments, earlier, lab.history(), prefix)
+
+
+def _hours(hours: float) -> str:
+    return "under 0.1 GPU-hours" if hours < 0.05 else f"about {hours:,.{int(hours < 10)}f} GPU-hours"
+
+
+def _remark(step: PlannedStep) -> str:
+    if not (found := step.estimate):
+        return step.reason
+    unit = "rollouts" if step.stage == "grpo" else "rows"
+    basis = f"at the pace of {found.measured_on:,} {unit}" if found.measured_on else "modelled"
+    return f"{step.reason}; {_hours(found.gpu_hours)}, {basis}"
 
 
 def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
@@ -87,8 +98,14 @@ def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
         print(made.model_dump_json(indent=2))
         return
     words = {"cached": "reuse", "todo": "run", "unknown": "unknown"}
-    print_columns(((words[s.state], s.name, s.reason) for s in made.steps), {"reuse": "green", "run": "yellow"})
+    print_columns(((words[s.state], s.name, _remark(s)) for s in made.steps), {"reuse": "green", "run": "yellow"})
     counts = Counter(step.state for step in made.steps)
     unknown = f", {counts['unknown']} unknown" if counts["unknown"] else ""
     steps = f"{counts['cached']} reused, {counts['todo']} to run{unknown}"
     print(f"\nCells: {len(made.cells)}. Steps: {steps}. Jobs: {len(made.jobs)}.")
+    bases = Counter(step.estimate.basis for step in made.steps if step.estimate)
+    if bases:
+        print(
+            f"Estimate: {_hours(made.estimated_gpu_hours)}, with model starts. Steps at the pace of a finished one: "
+            f"{bases['throughput']}. Steps modelled for an H100: {bases['model']}."
+        )

@@ -1,7 +1,9 @@
 """The kinds of step that traces, training and evaluation all need."""
 
+from pathlib import Path
 from typing import Literal
 
+from mbt_runner import cost
 from mbt_runner.capacity import Capacity
 from mbt_runner.graph import Graph
 from mbt_runner.sources import Sources
@@ -78,7 +80,11 @@ class Builder:
             seed=self.spec.data_seed if wanted.limit or self.smoke else None,
             smoke=in_smoke if self.smoke else None,
         )
-        return self.graph.add(name, load.STAGE, settings, inputs)
+        rows = cost.KNOWN_ROWS.get((wanted.hub or "", wanted.split or ""), cost.UNKNOWN_ROWS)
+        if wanted.path:
+            rows = Path(wanted.path).stat().st_size // cost.BYTES_A_ROW + 1
+        rows = min(rows, wanted.limit or rows, load.SMOKE_ROWS if settings.smoke == "sample" else rows)
+        return self.graph.add(name, load.STAGE, settings, inputs, rows=rows)
 
     def on_model(
         self,
@@ -93,7 +99,10 @@ class Builder:
         weights = weights or self.sources.weights(model)
         gpus = self.capacity.for_generation(weights.size, model.gpus)
         gathers = isinstance(model, JudgeSpec)  # the teacher is one too
-        return self.graph.add(name, stage, settings, inputs, loaded_as(model, weights), gpus, gathers)
+        on_vllm = stage.kind == "inference" and model.engine != "transformers"
+        most = self.capacity.replicas(gpus, model.replicas) if on_vllm else 1
+        loaded = loaded_as(model, weights)
+        return self.graph.add(name, stage, settings, inputs, loaded, gpus, gathers=gathers, most_replicas=most)
 
     def generating(self, conversation: Conversation, sampling: Sampling, seed: int) -> generate.Generate:
         share = self.spec.max_failed_share

@@ -42,7 +42,7 @@ def _verdicts(store: Store, steps: list[Step]) -> Iterator[Example]:
     for step in steps:
         outputs: dict[str, Row] = {row["id"]: row for row in store.rows(step.inputs["outputs"])}
         for row in store.rows(step.key):
-            if (reply := row["reply"] or row["error"]) and reply not in seen:
+            if (reply := row["error"] or row["reply"]) and reply not in seen:
                 seen.add(reply)
                 output = outputs[row["id"]]
                 if step.settings["rubric"] == "answer":

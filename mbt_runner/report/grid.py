@@ -60,7 +60,7 @@ class Grid:
 def _entry(estimate: Estimate | None, metric: str, bare: bool) -> Entry:
     if estimate is None:
         return Entry()
-    decimals = METRICS[metric].decimals or int(metric == "degen" and estimate.spread is not None)
+    decimals = estimate.decimals(metric)
 
     def shown(number: float | None) -> str:
         return "" if number is None else f"{number:z.{decimals}f}"

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from mbt_runner.experiment import View, ViewRow
+from mbt_runner.report.metrics import METRICS
 
 
 class Estimate(BaseModel):
@@ -20,6 +21,10 @@ class Estimate(BaseModel):
     rank: Literal[1, 2] | None = None
     within_noise: bool = False
     """It is not the best, but its difference from the best may be chance."""
+
+    def decimals(self, metric: str) -> int:
+        """As printed. A count has one, once it is a mean over seeds."""
+        return METRICS[metric].decimals or int(metric == "degen" and self.spread is not None)
 
 
 class ResultRow(ViewRow):

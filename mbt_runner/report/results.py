@@ -21,8 +21,7 @@ _DOUBTFUL_JUDGE = 0.1
 
 def rank(metric: str, rivals: list[tuple[Estimate, Floats]]) -> None:
     """Marks the best, the second best, and those within noise of the best. Values that print alike tie."""
-    better, decimals = METRICS[metric].better, METRICS[metric].decimals
-    merits = [better * round(estimate.value, decimals + (estimate.spread is not None)) for estimate, _ in rivals]
+    merits = [METRICS[metric].better * round(estimate.value, estimate.decimals(metric)) for estimate, _ in rivals]
     podium = sorted(set(merits), reverse=True)[:2]
     if len(podium) < 2:
         return

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from mbt_k8s.diagnose import JobState
 from mbt_runner.capacity import Capacity
+from mbt_stages.engines import has_vllm
 from mbt_stages.store import Store
 from mbt_stages.work import Job
 
 _STOP_SECONDS = 10
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
 """Otherwise glibc hands every large tensor back to the kernel, and a CPU spends much of its time on page faults."""
 
 
@@ -34,7 +35,8 @@ def find_gpus() -> dict[str, float]:
 
 
 def capacity_of(gpus: dict[str, float]) -> Capacity:
-    return Capacity(gpus=len(gpus), per_node=len(gpus), memory_gib=min(gpus.values(), default=0))
+    memory = min(gpus.values(), default=0)
+    return Capacity(gpus=len(gpus), per_node=len(gpus), memory_gib=memory, has_vllm=has_vllm())
 
 
 @dataclass
@@ -73,7 +75,7 @@ class LocalRuntime:
                 stdout=log,
                 stderr=log,
                 env={
-                    **({} if self._gpus else _KEEP_FREED_MEMORY),
+                    **({} if self._gpus else KEEP_FREED_MEMORY),
                     **os.environ,
                     "CUDA_VISIBLE_DEVICES": ",".join(devices),
                 },

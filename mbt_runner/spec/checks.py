@@ -12,8 +12,8 @@ from mbt_runner.spec.layers import read_text
 from mbt_runner.spec.models import ModelSpec, SourceSpec
 from mbt_runner.spec.schema import Location, Spec, SpecError
 from mbt_stages import prompts
+from mbt_stages.data_files import FORMATS
 from mbt_stages.errors import UserError, suggest
-from mbt_stages.questions import FORMATS
 
 
 def _check_source(source: SourceSpec, where: Location, is_used: bool) -> None:

@@ -27,7 +27,9 @@ class ModelSpec(Loading):
     max_tokens: PositiveInt | None = None
     """Caps every output of this model."""
     gpus: Annotated[PositiveInt | None, UNKEYED] = None
-    """GPUs for generation. Default: the fewest that hold the model."""
+    """GPUs for each replica that generates. Default: the fewest that hold the model."""
+    replicas: Annotated[PositiveInt | None, UNKEYED] = None
+    """Most copies that generate side by side on vLLM. Default: as many as one node and the budget hold."""
 
     def capped(self, tokens: int) -> int:
         return min(tokens, self.max_tokens or tokens)

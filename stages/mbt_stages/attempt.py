@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from mbt_stages.engines.interface import Engine
 from mbt_stages.files import Row, append_line
@@ -14,6 +15,11 @@ from mbt_stages.store import METRICS, Store
 from mbt_stages.work import Kind, Progress, Step, Summary
 
 S = TypeVar("S", bound=Settings)
+
+
+class Mark(NamedTuple):
+    time: float
+    share: float
 
 
 @dataclass
@@ -27,6 +33,8 @@ class Attempt:
     engine: Callable[[], Engine]
     """Starts the Job's engine on first use."""
     _reported: float = 0.0
+    marks: list[Mark] = field(default_factory=list)
+    """Its first progress, and its latest."""
 
     @property
     def output(self) -> Path:
@@ -58,9 +66,18 @@ class Attempt:
         return sorted(self.folder.parent.glob(f"*/{pattern}"))
 
     def progress(self, done: int, total: int) -> None:
+        """The first call should come just before the first row."""
+        self.marks[1:] = [Mark(time.monotonic(), done / max(total, 1))]
         if done == total or time.monotonic() - self._reported > 1:
             self._reported = time.monotonic()
             self.store.set_progress(self.job, Progress(key=self.step.key, done=done, total=total))
+
+    @property
+    def working_seconds(self) -> float | None:
+        """How long the whole step takes at this attempt's pace."""
+        return next(
+            ((b.time - a.time) / (b.share - a.share) for a, b in pairwise(self.marks) if b.share > a.share), None
+        )
 
     def log(self, at: int, values: dict[str, float]) -> None:
         """Adds a point to the step's curves."""

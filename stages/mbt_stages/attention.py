@@ -4,6 +4,7 @@ The model is called with `pack=`, which knows the keys that each token may see. 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -37,22 +38,21 @@ def attend(query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
     queries, heads, size = query.shape
     if head.window:
         key, value = key[-(queries + head.window - 1) :], value[-(queries + head.window - 1) :]
-    keys, mask = len(key), None
-    key, value = key.transpose(0, 1)[None], value.transpose(0, 1)[None]
-    if queries == 1:  # heads that share a key head act as its queries, so that it is read once
-        grouped = query.reshape(1, key.shape[1], -1, size)
-        return scaled_dot_product_attention(grouped, key, value, None, head.dropout, scale=head.scale).reshape(
-            1, heads, -1
-        )
-    if queries < keys or keys > (head.window or keys):
-        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
-        mask = mask.triu(keys - queries - head.window + 1) if head.window else mask
-    if query.is_cuda:  # there, only FlashAttention takes grouped heads without holding every score
-        key, value = (part.repeat_interleave(heads // key.shape[1], 1) for part in (key, value))
-    output = scaled_dot_product_attention(
-        query.transpose(0, 1)[None], key, value, mask, head.dropout, mask is None, scale=head.scale, enable_gqa=True
-    )
-    return output[0].transpose(0, 1)
+    keys, sharing = len(key), heads // key.shape[1]
+    query, key, value = (part.transpose(0, 1)[None] for part in (query, key, value))
+    run = partial(scaled_dot_product_attention, dropout_p=head.dropout, scale=head.scale)
+    if queries == keys <= (head.window or keys):
+        if query.is_cuda:  # there, only FlashAttention takes shared key heads without holding every score
+            key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
+        return run(query, key, value, is_causal=True, enable_gqa=True)[0].transpose(0, 1)
+    mask = None
+    if queries > 1:
+        hidden = query.new_full((queries, keys), -torch.inf)
+        mask = hidden.triu(keys - queries + 1)
+        mask = (mask + hidden.tril(keys - queries - head.window) if head.window else mask).repeat(sharing, 1)
+    # Heads that share a key head act as one with more queries, so that it is read once.
+    output = run(query.reshape(1, -1, sharing * queries, size), key, value, mask)
+    return output.reshape(heads, queries, size).transpose(0, 1)
 
 
 class Branches:

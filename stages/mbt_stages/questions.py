@@ -1,46 +1,10 @@
 """Reads rows of HotpotQA, MuSiQue and 2Wiki, in their original and hub layouts, as questions."""
 
-import json
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from mbt_stages.errors import UserError
-from mbt_stages.files import Row, read_parquet
-
-FORMATS = (".json", ".jsonl", ".parquet")
-
-
-def read_rows(path: Path, suffix: str, name: str) -> Iterator[Row]:
-    """The records of a file.
-
-    JSON is not read through Arrow, whose type inference would turn an answer such as "1999-01-02" into a timestamp.
-    """
-    if suffix not in FORMATS:
-        raise UserError(f"{name} is not a supported kind of file. Save it as {', '.join(FORMATS)}.")
-    try:
-        records = read_parquet(path) if suffix == ".parquet" else _json_values(path.read_text("utf-8-sig"))
-        for number, record in enumerate(records, 1):
-            if not isinstance(record, dict):
-                raise UserError(f"{name}, row {number}: expected an object with named fields.")
-            yield record
-    except UnicodeDecodeError as error:
-        raise UserError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
-    except json.JSONDecodeError as error:
-        raise UserError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}). Mend or remove it.") from error
-    except ValueError as error:
-        raise UserError(f"{name} could not be read: {error}") from error
-
-
-def _json_values(text: str) -> Iterator[Any]:
-    """The items of an array, or the values of JSON Lines: both go by `.json`. Numbers keep their spelling."""
-    decoder, position = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None), 0
-    while position < len(text):
-        if text[position].isspace():
-            position += 1
-            continue
-        value, position = decoder.raw_decode(text, position)
-        yield from value if isinstance(value, list) else [value]
+from mbt_stages.files import Row
 
 
 def text_of(value: Any, field: str) -> str:

@@ -61,6 +61,11 @@ class Store:
         """A step's folder arrives by one rename, with its manifest in it."""
         return {path.name for path in (self.root / "steps").glob("*")}
 
+    def last_published(self) -> int:
+        """Changes whenever a step finishes, and is cheap to ask."""
+        steps = self.root / "steps"
+        return steps.stat().st_mtime_ns if steps.exists() else 0
+
     def manifest(self, key: str) -> Manifest | None:
         return read_record(self.step(key) / MANIFEST, Manifest)
 

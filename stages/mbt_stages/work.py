@@ -25,6 +25,12 @@ class Step(BaseModel):
     inputs: dict[str, Key] = {}
     model: Model | None = None
     gpus: int = 0
+    """For training, or for one replica of a model that generates."""
+    most_replicas: int = 1
+    rows: int = 0
+    """How many it is expected to have."""
+    gpu_hours: float = 0
+    """By the cost model. The scheduler orders and widens Jobs by it."""
     gathers: bool = False
     """Its model is costly to start, so it waits for other steps that could share the Job."""
 
@@ -41,10 +47,12 @@ class Job(BaseModel):
     format: int = FORMAT
     name: str
     steps: list[Step]
+    replicas: int = 1
+    """Copies of the model, which share each step's rows."""
 
     @property
     def gpus(self) -> int:
-        return self.steps[0].gpus
+        return self.steps[0].gpus * self.replicas
 
     @property
     def model(self) -> Model | None:
@@ -99,3 +107,5 @@ class Manifest(BaseModel):
     hardware: dict[str, str]
     finished: float
     seconds: float
+    gpu_seconds: float | None = None
+    """Of all its rows, at the pace of its last attempt and without the model's start. A CPU counts as one GPU."""

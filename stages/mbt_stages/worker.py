@@ -81,6 +81,7 @@ class Worker:
             hardware=hardware.describe(),
             finished=time.time(),
             seconds=time.time() - started,
+            gpu_seconds=attempt.working_seconds and attempt.working_seconds * self._job.gpus,
         )
         self._store.publish(attempt.output, manifest)
         print(f"Finished {summary.rows} rows in {manifest.seconds:.1f} s", flush=True)
@@ -94,7 +95,7 @@ class Worker:
             self._store.set_progress(self._job.name, Progress(key=step.key, note=note))
             try:
                 self._engine = self._open.enter_context(
-                    open_engine(locate(step.model.weights, self._store), step.model)
+                    open_engine(locate(step.model.weights, self._store), step.model, self._job.replicas)
                 )
             except Exception as error:
                 self._cannot_start = error
@@ -154,10 +155,12 @@ def main() -> None:
     _exit_on_sigterm(store, job)
     if arguments.local:
         threading.Thread(target=_end_with_parent, daemon=True).start()
-    with nullcontext() if arguments.local else _copy_output_to(store.log(job.name)), sidecar(store, job.name):
+    log = nullcontext() if arguments.local else _copy_output_to(store.log(job.name))
+    with log, sidecar(store, job.name) as last_call:
         if job.gpus and not hardware.visible_gpus():
             print("No GPU is visible, so this Job runs on the CPU.", flush=True)
-        finished = Worker(store, job).run()
+        if not (finished := Worker(store, job).run()):
+            last_call()
     sys.stdout.flush()
     os._exit(0 if finished else 1)  # tearing down torch and vLLM would hold the GPUs for seconds more
 

@@ -11,9 +11,13 @@ from mbt_stages.hardware import visible_gpus
 from mbt_stages.model import Model
 
 
+def has_vllm() -> bool:
+    return shutil.which("vllm") is not None
+
+
 def can_use_vllm(model: Model) -> bool:
     """Whether vLLM is installed. A model that asks for it where it is not is refused. This imports no torch."""
-    installed = shutil.which("vllm") is not None
+    installed = has_vllm()
     if model.engine == "vllm" and not installed:
         raise UserError(
             "`engine: vllm` needs vLLM. In the checkout, run `uv sync --extra gpu` or `pip install '.[gpu]'`."

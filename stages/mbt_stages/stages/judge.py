@@ -15,6 +15,7 @@ from mbt_stages.store import ROWS, Store
 from mbt_stages.work import Summary
 
 _TOO_LONG = f"{PROMPT_TOO_LONG} for the judge"
+_CUT_OFF = "verdict cut off"
 
 
 class Judge(Settings):
@@ -31,18 +32,22 @@ def read_reply(reply: Completion, query: Query) -> Row:
     if reply.error:
         return {"error": _TOO_LONG if reply.error == PROMPT_TOO_LONG else reply.error}
     if (verdict := query.form.parse(reply.final)) is None:
-        return {"error": "verdict cut off" if reply.cut_off else "unreadable verdict"}
+        return {"error": _CUT_OFF if reply.cut_off else "unreadable verdict", "reply": reply.final}
     return {**query.read(verdict), "reply": reply.final}
 
 
 def _published_replies(store: Store, wanted: list[str]) -> dict[str, Completion]:
+    """Unreadable ones too: at temperature 0 the same request would fail again, and those cost most."""
     import pyarrow as pa
     import pyarrow.dataset as ds
 
     files = [str(store.step(key) / ROWS) for key in sorted(store.finished()) if key.startswith(f"{STAGE.name}-")]
     matching = ds.field("request").isin(pa.array(wanted, pa.string())) & ds.field("reply").is_valid()
-    found = ds.dataset(files, schema=schema_of({"request": str, "reply": str})).to_table(filter=matching)
-    return {row["request"]: Completion(row["request"], final=row["reply"]) for row in found.to_pylist()}
+    found = ds.dataset(files, schema=schema_of({"request": str, "reply": str, "error": str})).to_table(filter=matching)
+    return {
+        row["request"]: Completion(row["request"], final=row["reply"], cut_off=row["error"] == _CUT_OFF)
+        for row in found.to_pylist()
+    }
 
 
 def run(settings: Judge, attempt: Attempt) -> Summary:
@@ -84,7 +89,7 @@ def run(settings: Judge, attempt: Attempt) -> Summary:
         attempt, ({"Prompt": r.messages[-1]["content"], "Verdict": replies[r.id].final} for r in requests.values())
     )
     counts = Counter(row["verdict"] for row in rows if "verdict" in row)
-    metrics = {**counts, "requests_sent": len(new)}
+    metrics = {**counts, "requests_sent": len(new), "requests_saved": len(queries) - len(new)}
     return Summary(rows=len(rows) - failed.total(), dropped=left_out + failed, metrics=metrics)
 
 

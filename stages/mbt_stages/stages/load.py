@@ -6,15 +6,17 @@ from itertools import count
 from typing import Annotated, Literal
 
 from mbt_stages.attempt import Attempt, Stage
+from mbt_stages.data_files import read_rows
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row, write_parquet
 from mbt_stages.model import Sha256
-from mbt_stages.questions import read_rows, to_questions
+from mbt_stages.questions import to_questions
 from mbt_stages.settings import UNKEYED, Settings, row_seed
 from mbt_stages.store import ROWS, Store
 from mbt_stages.work import Summary
 
 SMOKE_ROWS, SMOKE_LONGEST = 32, 4
+SOURCE_ROWS = "source_rows"
 
 
 class Source(Settings):
@@ -74,7 +76,9 @@ def records_of(source: Source, store: Store) -> Iterable[Row]:
 def run(settings: Load, attempt: Attempt) -> Summary:
     import pyarrow as pa
 
-    questions: Iterable[Row] = to_questions(records_of(settings, attempt.store), settings.name)
+    read = count()
+    records = (record for record, _ in zip(records_of(settings, attempt.store), read, strict=False))
+    questions: Iterable[Row] = to_questions(records, settings.name)
     if settings.limit:
         questions = sample(questions, settings.limit, settings.seed or 0)
     if "among" in attempt.step.inputs:
@@ -85,7 +89,8 @@ def run(settings: Load, attempt: Attempt) -> Summary:
     text = pa.string()
     passages = pa.list_(pa.struct({"title": text, "text": text}))
     schema = pa.schema({"id": text, "question": text, "answer": text, "aliases": pa.list_(text), "passages": passages})
-    return Summary(rows=write_parquet(attempt.output / ROWS, questions, schema))
+    rows = write_parquet(attempt.output / ROWS, questions, schema)
+    return Summary(rows=rows, metrics={SOURCE_ROWS: next(read)})
 
 
 STAGE = Stage("load", 1, "plain", Load, run)

@@ -51,6 +51,7 @@ def run(settings: Prune, attempt: Attempt) -> Summary:
     pruner = TokenSkip(settings.by, attempt) if isinstance(settings.by, Tokens) else LimoPro(settings.by, attempt)
     done = {row["place"]: row for row in read_lines(attempt.left_behind(_JOURNAL))}
     total = attempt.count("traces")
+    attempt.progress(len(done), total)
     missing = (trace for trace in _traces(attempt) if trace["place"] not in done)
     while window := list(islice(missing, _WINDOW)):
         for trace, pruned in zip(window, pruner.prune(window), strict=True):

@@ -3,8 +3,8 @@
 import select
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mbt_stages.store import Store
@@ -16,15 +16,18 @@ _LAST_CALL_SECONDS = 15
 
 
 @contextmanager
-def sidecar(store: Store, job: str) -> Iterator[None]:
+def sidecar(store: Store, job: str) -> Iterator[Callable[[], None]]:
+    """Gives a function that waits for a last report. Only failures need one: the scheduler sends finished steps."""
     process = subprocess.Popen([sys.executable, "-m", __name__, str(store.root), job], stdin=subprocess.PIPE)
-    try:
-        yield
-    finally:
-        try:
+
+    def last_call() -> None:
+        with suppress(subprocess.TimeoutExpired):
             process.communicate(timeout=_LAST_CALL_SECONDS)
-        except subprocess.TimeoutExpired:  # the scheduler's process sends what is left
-            process.kill()
+
+    try:
+        yield last_call
+    finally:
+        process.kill()
 
 
 def _send(store: Store, job: Job, sent: dict[str, int]) -> None:
@@ -45,9 +48,9 @@ def _send(store: Store, job: Job, sent: dict[str, int]) -> None:
 
 def _follow(store: Store, job: Job) -> None:
     sent: dict[str, int] = {}
-    complaint, wait = "", 0
+    complaint = ""
     while True:
-        closing = select.select([sys.stdin], [], [], wait)[0]  # the worker closes it when it is done
+        closing = select.select([sys.stdin], [], [], _PERIOD_SECONDS)[0]  # the worker closes it when it is done
         try:
             _send(store, job, sent)
         except Exception as error:
@@ -56,7 +59,6 @@ def _follow(store: Store, job: Job) -> None:
                 print(f"MLflow could not be written to, and will be tried again: {error}", flush=True)
         if closing:
             return
-        wait = _PERIOD_SECONDS
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import BaseModel, NonNegativeFloat, PositiveInt
 
-from mbt_stages.attempt import Attempt, S
+from mbt_stages.attempt import Attempt, Mark, S
 from mbt_stages.errors import UserError
 from mbt_stages.files import read_record, write_record
 from mbt_stages.hardware import CPUS_PER_GPU, visible_gpus
@@ -19,7 +19,7 @@ from mbt_stages.settings import UNKEYED, Settings
 from mbt_stages.work import Failure, Summary
 
 SMOKE_UPDATES = 2
-_CALL, _SUMMARY, _FAILURE = "call.pickle", "summary.json", "failure.json"
+_CALL, _RESULT, _FAILURE = "call.pickle", "result.json", "failure.json"
 
 
 class Placement(Settings):
@@ -31,6 +31,11 @@ class Placement(Settings):
     """Most tokens in a pass that checkpoints no activations. Default: what the GPU's memory holds."""
     checkpoint_minutes: Annotated[NonNegativeFloat, UNKEYED] = 10.0
     """How often the state that a restart resumes from is saved."""
+
+
+class _Result(BaseModel):
+    summary: Summary
+    marks: list[Mark]
 
 
 def _no_engine() -> NoReturn:
@@ -49,10 +54,11 @@ def launch(train: Callable[[S, Attempt], Summary], settings: S, attempt: Attempt
     status = subprocess.call(command, env=threads | dict(os.environ))
     if failure := read_record(attempt.folder / _FAILURE, Failure):
         raise UserError(failure.message) if failure.permanent else RuntimeError(failure.message)
-    summary = read_record(attempt.folder / _SUMMARY, Summary)
-    if summary is None:
+    result = read_record(attempt.folder / _RESULT, _Result)
+    if result is None:
         raise RuntimeError(f"torchrun exited with status {status}")
-    return summary
+    attempt.marks = result.marks
+    return result.summary
 
 
 def _run_rank(folder: Path) -> None:
@@ -64,7 +70,7 @@ def _run_rank(folder: Path) -> None:
             write_record(folder / _FAILURE, Failure.of(error))
         raise
     if os.environ["RANK"] == "0":
-        write_record(folder / _SUMMARY, summary)
+        write_record(folder / _RESULT, _Result(summary=summary, marks=attempt.marks))
 
 
 if __name__ == "__main__":

@@ -10,12 +10,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
-from trl.trainer.utils import add_fused_lm_head
+from trl.trainer import utils as trl_utils
 
 from mbt_stages.attention import Branches
+from mbt_stages.hardware import visible_gpus
 from mbt_stages.training.memory import Shape
 from mbt_stages.training.packing import MicroBatch
 
+_CPU_LOGITS = 256
+"""Of each token at a time. TRL's tiles are made for GPUs, and would leave a CPU waiting for memory."""
 _KEPT_BYTES = {"float32": 6.0, "bfloat16": 4.0, "compiled": 2.5}
 """What a layer keeps for the backward pass, for each input and output of its matrices."""
 
@@ -85,7 +88,9 @@ class Policy:
 
     def __init__(self, model: Any, temperature: float, compiled: bool) -> None:
         self.model, self._recomputed, self._sources = model, 0, torch.empty(0)
-        add_fused_lm_head(model, temperature, outputs=("log_probs", "entropy"))
+        if not visible_gpus():
+            trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE = _CPU_LOGITS
+        trl_utils.add_fused_lm_head(model, temperature, outputs=("log_probs", "entropy"))
         model.base_model.register_forward_hook(self._keep_sources)
         for number, layer in enumerate(_layers(model)):
             forward = torch.compile(layer.forward, dynamic=True) if compiled else layer.forward

@@ -20,7 +20,7 @@ Example = tuple["array[int]", "array[int]"]
 """The prompt that evaluation sends, and the target, which alone carries loss."""
 
 
-def _examples(settings: Sft, harness: Harness) -> Iterator[Example]:
+def examples(settings: Sft, harness: Harness) -> Iterator[Example]:
     """The template never sees the target: Qwen3's would rewrite its reasoning."""
     chat = harness.chat
     texts = (
@@ -69,7 +69,7 @@ class SftTrainer(PackedTrainer):
 def build_trainer(settings: Sft, harness: Harness) -> tuple[SftTrainer, Summary]:
     options, attempt, decode = settings.options, harness.attempt, harness.chat.tokenizer.decode
     limit, total = min(options.max_length, harness.chat.context), attempt.count("traces")
-    rows = [row for row in _examples(settings, harness) if sum(map(len, row)) <= limit]
+    rows = [row for row in examples(settings, harness) if sum(map(len, row)) <= limit]
     if not rows:
         raise UserError(
             f"All {total} training rows are longer than {limit} tokens. "

@@ -1,0 +1,82 @@
+"""Estimates GPU-hours: at the pace of a like step that this store has finished, or else by the cost model."""
+
+from collections.abc import Hashable, Iterable
+from typing import Literal
+
+from pydantic import BaseModel
+
+from mbt_runner import cost
+from mbt_stages.settings import digest
+from mbt_stages.stages.load import SOURCE_ROWS
+from mbt_stages.work import Manifest, Step
+
+
+class History(BaseModel):
+    """What finished steps say about unfinished ones."""
+
+    rows: dict[str, int] = {}
+    """By a step's key, or by a dataset's likeness."""
+    paces: dict[str, tuple[int, float]] = {}
+    """By likeness: the units and GPU-hours of the largest finished step."""
+
+
+class Estimate(BaseModel):
+    gpu_hours: float
+    basis: Literal["throughput", "model"]
+    """`throughput` is that of a finished step."""
+    measured_on: int | None = None
+    """How many rows, or rollouts, that step had."""
+
+
+def _dataset(step: Step) -> str:
+    return digest([step.settings.get(name) for name in ("hub", "commit", "config", "split", "blob")])
+
+
+def _likenesses(step: Step) -> list[str]:
+    """Closest first. A tuned model has the size of the one it started from, and stands for it."""
+    assert step.model
+    settings, model = step.settings, step.model
+    work: list[Hashable] = [
+        step.stage,
+        model.weights.size,
+        model.dtype,
+        model.quantization,
+        "drop" in settings.get("by", ()),
+    ]
+    prompt = digest(work, settings.get("conversation"))
+    return [digest(prompt, step.name.removeprefix("smoke/")), prompt]
+
+
+def history_of(manifests: Iterable[Manifest]) -> History:
+    history = History()
+    for manifest in manifests:
+        step, summary = manifest.step, manifest.summary
+        history.rows[step.key] = summary.rows
+        if SOURCE_ROWS in summary.metrics:
+            history.rows[_dataset(step)] = int(summary.metrics[SOURCE_ROWS])
+        if manifest.gpu_seconds and (units := cost.units(step, summary.rows)):
+            for likeness in _likenesses(step):
+                pace = (units, manifest.gpu_seconds / cost.HOUR)
+                history.paces[likeness] = max(history.paces.get(likeness, pace), pace)
+    return history
+
+
+def estimates(steps: Iterable[Step], history: History) -> dict[str, Estimate]:
+    """For each step that loads a model. Steps come after their inputs."""
+    rows, found = {}, {}
+    for step in steps:
+        if step.key in history.rows:
+            rows[step.key] = history.rows[step.key]
+        elif step.stage == "load" and step.settings["smoke"] != "sample" and _dataset(step) in history.rows:
+            whole = history.rows[_dataset(step)]
+            rows[step.key] = min(whole, step.settings["limit"] or whole)
+        else:
+            rows[step.key] = min((rows[key] for key in step.inputs.values()), default=step.rows)
+        if step.model is None:
+            continue
+        if history.paces and (pace := next(filter(None, map(history.paces.get, _likenesses(step))), None)):
+            hours = pace[1] * cost.units(step, rows[step.key]) / pace[0]
+            found[step.key] = Estimate(gpu_hours=hours, basis="throughput", measured_on=pace[0])
+        else:
+            found[step.key] = Estimate(gpu_hours=cost.gpu_hours(step, rows[step.key]), basis="model")
+    return found
