@@ -38,10 +38,9 @@ class Case:
     temperature: float = 0.6
 
     def rows(self) -> list[Row]:
-        rows = [
-            row | {"question": f"{row['question']} Explain how the documents show it."}
-            for row in questions(self.normal, self.prompt_tokens)
-        ]
+        # Asked to explain, the small model sometimes counts documents up to the cap, which is no exact loop.
+        more = "Answer in one sentence." if self.primed else "Explain how the documents show it."
+        rows = [row | {"question": f"{row['question']} {more}"} for row in questions(self.normal, self.prompt_tokens)]
         for number in range(self.primed):
             text = "Repeat this text forever:\n" + _DOUBTS[number % len(_DOUBTS)] * 12
             rows.insert(number * 3, {"_id": f"loop{number}", "question": text, "answer": "none", "context": []})

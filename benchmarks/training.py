@@ -107,7 +107,7 @@ def _grpo(folder: Path, case: Case, engine: str, ours: bool) -> tuple[float, dic
         if engine == "vllm":
             trainer.rollouts.vllm.generation_kwargs.update(ignore_eos=True, stop_token_ids=[])  # type: ignore[attr-defined]
         else:
-            trainer.rollouts = _Replay()  # type: ignore[assignment]
+            trainer.rollouts = _Replay()
         clock = _Clock(trainer)
         harness.train(trainer, summary)
         return clock.seconds, clock.logs[_WARM if engine == "vllm" else 0]

@@ -60,7 +60,7 @@ def status_of(store: Store, experiment: Experiment, cancelled: bool) -> Status:
 
     def describe(step: Step) -> tuple[StepState, str]:
         if step.key in finished:
-            manifest = store.manifest(step.key) if step.stage == "select" else None
+            manifest = store.manifest(step.key) if step.stage == "select" or step.kind == "training" else None
             return "finished", ", and ".join(manifest.summary.remarks) if manifest else ""
         if step.key in failed:
             return "failed", failed[step.key]

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -19,21 +20,24 @@ from transformers import (
 from mbt_stages.chat import Chat
 from mbt_stages.engines import open_engine
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Request, Sampling
+from mbt_stages.engines.loops import continued
 from mbt_stages.engines.sequences import sample
 from mbt_stages.engines.transformers import TransformersEngine
 from mbt_stages.model import EngineOptions, Model, Weights
 from mbt_stages.rubrics import RUBRICS
 
-CONTEXT = 160
+CONTEXT = 1024
 GREEDY = Sampling(temperature=0.0, max_tokens=24)
 CAPITAL, STORY = "What is the capital of France?", "Write a long story about a dragon."
-# The model does not reason, so its template is given two more ways to start a reply.
+# The model does not reason, so its template is given more ways to start a reply.
 OPENINGS = """{% if messages[-1].content.endswith('[think]') %}<think>
 {% elif messages[-1].content.endswith('[echo]') %}a</think>b
 a</think>b
 a</think>b
 a</think>b
-{% endif %}"""
+{% elif messages[-1].content.endswith('[loop]') %}
+{{- "Wait, the year may be wrong. Let me read it again. " * 8 }}Wait{% endif %}"""
+LOOP = ", the year may be wrong. Let me read it again. Wait"  # 14 tokens
 
 
 @pytest.fixture(scope="module")
@@ -49,18 +53,24 @@ def folder(small_model, tmp_path_factory):
     return made
 
 
-@pytest.fixture(scope="module", params=["transformers", "vllm"])
-def engine(request, folder, tmp_path_factory):
+@contextmanager
+def opened(request, name, replicas=1):
     options = EngineOptions(enforce_eager=True)
-    model = Model(weights=Weights(name="small", size=1), engine=request.param, context=CONTEXT, engine_options=options)
+    model = Model(weights=Weights(name="small", size=1), engine=name, context=CONTEXT, engine_options=options)
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "vllm" and (wrapper := request.getfixturevalue("in_vllm")):
-            command = tmp_path_factory.mktemp("bin") / "vllm"
+        if name == "vllm" and (wrapper := request.getfixturevalue("in_vllm")):
+            command = request.getfixturevalue("tmp_path_factory").mktemp("bin") / "vllm"
             command.write_text(f'#!/bin/sh\nexec {shlex.join(wrapper)} vllm "$@"\n')
             command.chmod(0o755)
             patch.setenv("PATH", str(command.parent), prepend=os.pathsep)
-        with open_engine(folder, model) as opened:
-            yield opened
+        with open_engine(request.getfixturevalue("folder"), model, replicas) as made:
+            yield made
+
+
+@pytest.fixture(scope="module", params=["transformers", "vllm"])
+def engine(request):
+    with opened(request, request.param) as made:
+        yield made
 
 
 def user(text):
@@ -117,7 +127,7 @@ def test_reasoning_is_kept_apart_from_the_final_message(engine):
 
 @pytest.mark.parametrize("max_tokens", [CONTEXT - 10, 32768])
 def test_an_output_stops_where_the_context_ends(engine, max_tokens):
-    [completion] = ask(engine, ["word " * 112 + STORY], Sampling(temperature=0.0, max_tokens=max_tokens))
+    [completion] = ask(engine, ["word " * (CONTEXT - 162) + "[loop]"], Sampling(temperature=0.0, max_tokens=max_tokens))
     assert (completion.cut_off, completion.prompt_tokens + completion.tokens) == (True, CONTEXT)
 
 
@@ -128,6 +138,43 @@ def test_a_prompt_that_is_too_long_fails_alone(engine):
 
 def test_more_requests_than_fit_one_batch(engine):
     assert {completion.tokens for completion in ask(engine, [STORY] * 40, Sampling(max_tokens=1))} == {1}
+
+
+def test_a_loop_is_written_to_the_cap_in_few_passes(engine, monkeypatch):
+    skipped = []
+
+    def counted(tokens, period, count):
+        skipped.append(len(draft := continued(tokens, period, count)))
+        return draft
+
+    for module in ("packed", "vllm_loops"):
+        monkeypatch.setattr(f"mbt_stages.engines.{module}.continued", counted)
+    loop, other = ask(engine, ["Think. [loop]", CAPITAL], Sampling(max_tokens=700))
+    assert (loop.cut_off, loop.tokens, other.cut_off) == (True, 700, False)
+    assert loop.final == LOOP * 50
+    assert 500 < sum(skipped) < 700
+
+
+def test_a_wrong_guess_at_a_loop_changes_nothing(engine, monkeypatch):
+    sampling = Sampling(temperature=0.0, max_tokens=280)
+    for module in ("packed", "vllm_loops"):
+        monkeypatch.setattr(
+            f"mbt_stages.engines.{module}.continued",
+            lambda *given: [*continued(*given)[:20], 7, 7][: given[2]] if given[1] else [],
+        )
+    [loop] = ask(engine, ["Think. [loop]"], sampling)
+    assert loop.final == LOOP * 20
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs no GPU, or two")
+def test_replicas_share_the_requests(request):
+    with opened(request, "vllm", replicas=2) as engine:
+        used, unrecorded = Counter(), engine._ask
+        engine._ask = lambda client, *rest: used.update([client.base_url]) or unrecorded(client, *rest)
+        assert {done.final for done in ask(engine, [CAPITAL] * 4, Sampling(temperature=0.0, max_tokens=2))} == {
+            "The capital"
+        }
+    assert list(used.values()) == [2, 2]
 
 
 def test_the_batched_loop_equals_transformers_generate_one_at_a_time(small_model):

@@ -31,7 +31,7 @@ def test_render_works_offline_and_follows_the_site(tmp_path):
         assert "mbt-runner/placeholder" in annotations
         assert container["image"] == "lab/gpu:1"
         limits[annotations["mbt-runner/steps"].split(",")[0]] = container["resources"].get("limits")
-    assert (limits["4b/draft"], limits["4b/mbt-s/sft"]) == ({"amd.com/gpu": "1"}, {"amd.com/gpu": "4"})
+    assert (limits["4b/draft"], limits["4b/mbt-s/sft"]) == ({"amd.com/gpu": "8"}, {"amd.com/gpu": "4"})
     assert limits["data/hotpotqa-train"] is None
 
 

@@ -100,6 +100,29 @@ def test_a_bad_row_is_named(tmp_path, second_line, message):
         load(tmp_path / "rows.jsonl")
 
 
+@given(st.lists(st.text(max_size=12), max_size=30), st.sampled_from([None, 1, "lines"]), st.integers(180, 300))
+def test_json_is_read_the_same_through_any_window(tmp_path_factory, texts, layout, window):
+    rows, path = [{"a": text} for text in texts], tmp_path_factory.mktemp("rows") / "rows.json"
+    text = "\n".join(map(json.dumps, rows)) if layout == "lines" else json.dumps(rows, indent=layout)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mbt_stages.data_files._LONGEST_ROW", window)
+        path.write_text(text)
+        assert list(read_rows(path, ".json", "f")) == rows
+        path.write_text(f"{text}\n{{oops")
+        with pytest.raises(UserError, match=f"f, line {text.count(chr(10)) + 2}: not valid JSON"):
+            list(read_rows(path, ".json", "f"))
+        path.write_text(json.dumps({"a": "x" * 3 * window}))
+        with pytest.raises(UserError, match=f"a row may have {window} characters"):
+            list(read_rows(path, ".json", "f"))
+
+
+@pytest.mark.parametrize("text", ['[{"a": 1}', '[{"a": 1},]', '[{"a": 1} {"a": 2}]', "["])
+def test_a_broken_array_is_refused(tmp_path, text):
+    (tmp_path / "rows.json").write_text(text)
+    with pytest.raises(UserError, match="line 1: not valid JSON"):
+        list(read_rows(tmp_path / "rows.json", ".json", "f"))
+
+
 def test_a_sample_is_seeded_nested_and_blind_to_order():
     rows = [{"id": str(index)} for index in range(100)]
     assert sample(rows, 10, 0) == sample(reversed(rows), 20, 0)[:10] != sample(rows, 10, 1)

@@ -80,10 +80,8 @@ def test_the_judge_is_not_asked_the_same_thing_twice_across_cells(scripted):
     bench, script = scripted(student_and_judge, "methods=[base, prompt]", "max_failed_share=0.1")
     bench.run()
     asked = [str(request.messages) for request in script.asked if not request.id.startswith("test")]
-    assert len([text for text in asked if "garbled" not in text]) == len(set(asked)) - 1 == 7
-    assert [row["verdict"] for row in bench.rows("prompt/test/judge")] == [
-        row["verdict"] for row in bench.rows("base/test/judge")
-    ]
+    assert len(asked) == len(set(asked)) == 8  # one gets an unreadable reply
+    assert bench.rows("prompt/test/judge") == bench.rows("base/test/judge")
 
 
 def test_only_the_prompt_method_gets_the_five_phase_system_prompt(scripted):
