@@ -11,6 +11,7 @@ from statistics import median
 from benchmarks.figure import Figure
 from benchmarks.stores import finished_store
 from mbt_runner import tracker
+from mbt_runner.report.kept import kept_report
 from mbt_stages.store import Store
 from support import MBT_RUN, SPECS
 
@@ -28,8 +29,10 @@ def seconds_of(*arguments: object, runs: int = _RUNS) -> float:
 
 
 def _finished(root: Path, spec: Path, settings: list[str]) -> list[object]:
-    """A spec's arguments for a store in which all is done and in MLflow."""
-    tracker.send(Store(root), finished_store(root, spec, settings))
+    """A spec's arguments for a store in which an `apply` has done all."""
+    experiment = finished_store(root, spec, settings)
+    tracker.send(Store(root), experiment)
+    kept_report(Store(root), experiment)
     return [spec, "--runtime", "local", "--store", root, *(f"--set={setting}" for setting in settings)]
 
 

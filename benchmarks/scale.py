@@ -1,7 +1,6 @@
 """Loading, scoring and reporting at the paper's size, and at ten times it."""
 
 import json
-import resource
 import shutil
 import sys
 import time
@@ -72,7 +71,9 @@ def _report(folder: Path, _: str) -> float:
 
 
 def _with_memory(work: Callable[[Path, str], float], folder: Path, ending: str) -> tuple[float, float]:
-    return work(folder, ending), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / GIB
+    """The peak of this process. `getrusage` would include its parent's."""
+    seconds, status = work(folder, ending), Path("/proc/self/status").read_text()
+    return seconds, int(status.partition("VmHWM:")[2].split()[0]) * 1024 / GIB
 
 
 def scale(folder: Path, large: bool) -> Iterator[Figure]:

@@ -12,6 +12,7 @@ from mbt_runner.experiment import Experiment
 from mbt_runner.pins import Pin, RepoKind, look_up
 from mbt_runner.records import Records
 from mbt_runner.report.examples import Example, examples
+from mbt_runner.report.kept import fresh_report, kept_report
 from mbt_runner.report.model import Report
 from mbt_runner.spec.schema import Name
 from mbt_runner.status import Status, status_of
@@ -98,9 +99,11 @@ class Lab:
 
     def report(self, experiment: Experiment) -> Report:
         """Of whichever of its steps the store has, whoever ran them."""
-        from mbt_runner.report.results import Results
+        return fresh_report(self._store, experiment)
 
-        return Results(self._store, experiment).report()
+    def outcome(self, name: Name) -> Report:
+        """The report of an experiment as it was applied."""
+        return kept_report(self._store, self.experiment(name))
 
     def examples(self, name: Name) -> list[Example]:
         return examples(self._store, self.experiment(name))

@@ -155,7 +155,8 @@ class Bench:
     def attempt(self, ending, name="1", engine=None):
         """A step's settings, and a new attempt at it with its inputs ready."""
         step = self.step(ending)
-        self.run(*step.needs)
+        if step.needs:
+            self.run(*step.needs)
         assert not self.failures()
         attempt = Attempt(self.store, "test", step, self.store.attempts(step.key) / name, lambda: engine)
         attempt.output.mkdir(parents=True)

@@ -94,7 +94,7 @@ def _conclude(
     for experiment, status in zip(experiments, statuses, strict=True):
         if options.smoke:
             print_examples(lab.examples(experiment.name))
-        report = lab.report(experiment)
+        report = lab.outcome(experiment.name)
         report.results = [result for result in report.results if not result.is_empty]
         print_tables(report)
         if not status.in_mlflow:

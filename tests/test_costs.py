@@ -59,6 +59,17 @@ def test_a_resumed_step_records_the_time_of_all_its_rows(toy_spec, tmp_path, mon
     assert attempt.working_seconds == pytest.approx(50)
 
 
+def test_the_table_that_apply_ends_with_is_kept_until_a_result_or_the_spec_changes(toy_spec, tmp_path, monkeypatch):
+    bench = Bench(tmp_path / "store", toy_spec)
+    partial = bench.run(bench.step("base/test/score").key).lab.outcome("toy")
+    assert bench.run().lab.outcome("toy") == bench.report() != partial
+    with monkeypatch.context() as patch:
+        patch.delattr("mbt_runner.report.results.Results")
+        assert len(bench.lab.outcome("toy").results[0].rows) == 2
+    changed = Bench(tmp_path / "store", toy_spec, "metrics=[len]")
+    assert changed.lab.outcome("toy") == changed.report() != bench.report()
+
+
 def test_a_large_file_is_hashed_once_and_again_after_any_change(tmp_path, monkeypatch):
     read, path = [], tmp_path / "model.safetensors"
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -1,0 +1,41 @@
+"""Keeps the report that `apply` ends with, so that an `apply` with nothing to do resamples nothing."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from mbt_runner.experiment import Experiment
+from mbt_runner.report.model import Report
+from mbt_stages.files import read_record, write_record
+from mbt_stages.settings import digest
+from mbt_stages.store import MANIFEST, Store, sha256
+
+
+class _Kept(BaseModel):
+    basis: str
+    report: Report
+
+
+def fresh_report(store: Store, experiment: Experiment) -> Report:
+    from mbt_runner.report.results import Results
+
+    return Results(store, experiment).report()
+
+
+def kept_report(store: Store, experiment: Experiment) -> Report:
+    """It is made again if the experiment, its steps or the code that measures them has changed."""
+    finished = sorted(experiment.steps.keys() & store.finished())
+    basis = digest(
+        experiment.model_dump_json(),
+        {key: (store.step(key) / MANIFEST).stat().st_mtime_ns for key in finished},
+        {key: sorted(jobs) for key, jobs in store.failures().items() if key in experiment.steps},
+        [sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))],
+    )
+    path = store.root / "experiments" / experiment.name / "report.json"
+    with suppress(ValidationError):
+        if (kept := read_record(path, _Kept)) and kept.basis == basis:
+            return kept.report
+    report = fresh_report(store, experiment)
+    write_record(path, _Kept(basis=basis, report=report))
+    return report
