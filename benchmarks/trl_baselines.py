@@ -37,7 +37,7 @@ class _Unpadded:
             )
         flat = [part.transpose(1, 2).flatten(0, 1).to(parts[2].dtype) for part in parts]
         query, key, value = flat if self._kept is None else (part.index_select(0, self._kept) for part in flat)
-        output = self._pack.attend(layer, query, key, value, Head(options["scaling"], None))
+        output = self._pack.attend(query, key, value, Head(options["scaling"], None))
         if self._kept is not None:
             output = output.new_zeros(rows * length, *output.shape[1:]).index_copy(0, self._kept, output)
         return output.unflatten(0, (rows, length)), None

@@ -16,6 +16,7 @@ from mbt_stages.engines.interface import Sampling
 from mbt_stages.engines.sequences import Sequence
 from mbt_stages.engines.transformers import TransformersEngine
 from mbt_stages.model import Model, Weights
+from mbt_stages.training.harness import Harness
 from mbt_stages.training.memory import GIB, lay_out
 from mbt_stages.training.packing import Group, Target, deal, size_of
 from mbt_stages.training.passes import Policy, inputs_of, shape_of
@@ -31,6 +32,8 @@ FAMILIES = {
     "mistral": ({"sliding_window": 5}, ""),
     "gemma3_text": (SLIDING, ""),
     "mixtral": (EXPERTS, ""),
+    "diffllama": ({}, ""),
+    "phimoe": (EXPERTS | {"sliding_window": 30}, "its sliding window is only in its mask"),
     "gemma2": (SLIDING, "its attention has a bias, a cap, sinks or keys of their own size"),
     "gpt_oss": (SLIDING | EXPERTS, "its attention has a bias, a cap, sinks or keys of their own size"),
     "lfm2": ({"layer_types": ["conv", "full_attention"]}, "it has conv layers"),
@@ -95,6 +98,17 @@ def test_a_model_that_cannot_share_prompts_trains_the_plain_way_and_says_so(toy_
     assert not bench.failures()
     [status] = [step for step in bench.lab.status("toy").steps if step.stage == "grpo"]
     assert status.detail == "ran padded and without shared prompts, which is slower: it has conv layers"
+
+
+def test_a_model_whose_logits_the_fused_output_layer_would_miss_is_refused(toy_spec, tmp_path, monkeypatch):
+    def load(harness, unchanged=Harness.load_model):
+        model = unchanged(harness)
+        model.lm_head.register_forward_hook(lambda _, inputs, logits: 3 * logits)
+        return model
+
+    monkeypatch.setattr(Harness, "load_model", load)
+    [failure] = Bench(tmp_path / "store", toy_spec, "methods=[grpo]").run().failures()
+    assert "cannot be trained: TRL's fused output layer" in failure
 
 
 @pytest.mark.parametrize("window", [None, 24])

@@ -28,7 +28,7 @@ class Head:
 
 
 class Pack(Protocol):
-    def attend(self, layer: object, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
         """Tensors are (tokens, heads, size), here and below."""
         ...
 
@@ -69,9 +69,12 @@ class Branches:
         seen = [torch.arange(part.start, part.stop) for stretch in stretches for part in stretch]
         self._seen = torch.cat(seen).to(device) if self._keys != self._queries else None
         positions = [torch.arange(len(prompt), len(prompt) + len(own)) for prompt, own in stretches]
+        self.windows: set[int | None] = set()
+        """Those that layers have asked for."""
         self.positions = torch.cat(positions)[None].to(device)
 
-    def attend(self, layer: object, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+        self.windows.add(head.window)
         if self._seen is not None:
             key, value = key.index_select(0, self._seen), value.index_select(0, self._seen)
         fits_flash = value.dtype == torch.bfloat16 and query.shape[-1] <= _FLASH_HEAD_SIZE
@@ -111,7 +114,7 @@ def _attention(
         raise NotImplementedError("its attention has a bias, a cap, sinks or keys of their own size")
     head = Head(options.get("scaling"), options.get("sliding_window"), options.get("dropout", 0.0))
     query, key, value = (part[0].transpose(0, 1).to(value.dtype) for part in (query, key, value))
-    return pack.attend(layer, query, key, value, head)[None], None
+    return pack.attend(query, key, value, head)[None], None
 
 
 AttentionInterface.register(PACKED, torch.compiler.disable(_attention))
@@ -120,9 +123,9 @@ AttentionInterface.register(PACKED, torch.compiler.disable(_attention))
 def _why_not(model: Any) -> str:
     config = model.config.get_text_config()
     # No short trial would show these.
-    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
-    if kinds:
-        return f"it has {', '.join(sorted(kinds))} layers"
+    kinds = set(getattr(config, "layer_types", None) or ())
+    if others := kinds - {"full_attention", "sliding_attention"}:
+        return f"it has {', '.join(sorted(others))} layers"
     if any(name in str(getattr(config, "rope_parameters", "")) for name in ("'longrope'", "'dynamic'")):
         return "its positions depend on the longest sequence"
     if not (model._supports_attention_backend and model._supports_flash_attn):
@@ -134,8 +137,10 @@ def _why_not(model: Any) -> str:
     pack = Branches([(range(0), range(16)), (range(8), range(16, 24))], model.device)
     try:
         found = model.base_model(input_ids=tokens, position_ids=pack.positions, use_cache=False, pack=pack)[0][0, 16:]
-    except (NotImplementedError, TypeError) as error:
-        return str(error) if isinstance(error, NotImplementedError) else "its layers pass no options on"
+    except Exception as error:  # its own attention has just worked
+        return str(error) if isinstance(error, NotImplementedError) else "its layers cannot take a packed row"
+    if getattr(config, "sliding_window", None) and kinds != {"full_attention"} and not any(pack.windows):
+        return "its sliding window is only in its mask"
     allowed = 1e-4 if model.dtype == torch.float32 else 0.1
     return "" if (found - expected).norm() <= allowed * expected.norm() else "a trial gave other results"
 

@@ -24,7 +24,7 @@ class _Row:
     sequence: Sequence
     cached: int = 0
     """How many of its tokens the cache holds."""
-    cache: dict[object, Tensor] = field(default_factory=dict)
+    cache: dict[int, Tensor] = field(default_factory=dict)
     """By layer: (keys and values, heads, tokens, size)."""
     period: int = 0
     stride: int = _FIRST_DRAFT
@@ -38,7 +38,7 @@ class _Row:
         prompt, tokens = self.sequence.prompt, self.sequence.tokens
         return (tokens[self.cached - len(prompt) :] if tokens else prompt[self.cached :]) + self.sequence.draft
 
-    def extend(self, layer: object, new: Tensor) -> Tensor:
+    def extend(self, layer: int, new: Tensor) -> Tensor:
         held, end = self.cache.get(layer, new[:, :, :0]), self.cached + new.shape[2]
         if held.shape[2] < end:
             spare = new.new_empty(*new.shape[:2], end - self.cached + max(_CACHE_STEP, end // 8), new.shape[3])
@@ -62,12 +62,15 @@ class _Row:
 class _Pass:
     rows: list[_Row]
     counts: list[int]
+    layer: int = 0
+    """Counts calls, since some models run one attention module twice."""
 
-    def attend(self, layer: object, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, head: Head) -> Tensor:
+        self.layer += 1
         new = torch.stack([key, value]).transpose(1, 2).split(self.counts, 2)
         outputs = []
         for row, queries, fresh in zip(self.rows, query.split(self.counts), new, strict=True):
-            keys, values = row.extend(layer, fresh).transpose(1, 2)
+            keys, values = row.extend(self.layer, fresh).transpose(1, 2)
             outputs.append(attend(queries, keys, values, head))
         return torch.cat(outputs)
 

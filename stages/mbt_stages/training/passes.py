@@ -15,8 +15,9 @@ from trl.trainer import utils as trl_utils
 from mbt_stages.attention import Branches
 from mbt_stages.hardware import visible_gpus
 from mbt_stages.training.memory import Shape
-from mbt_stages.training.packing import MicroBatch
+from mbt_stages.training.packing import Group, MicroBatch, Target
 
+_TRIAL = Group([3, 4], [Target([5, 3, 6], weight=0.0)])
 _CPU_LOGITS = 256
 """Of each token at a time. TRL's tiles are made for GPUs, and would leave a CPU waiting for memory."""
 _KEPT_BYTES = {"float32": 6.0, "bfloat16": 4.0, "compiled": 2.5}
@@ -83,6 +84,14 @@ def shape_of(model: Any, bfloat16: bool, compiled: bool) -> Shape:
     return Shape(model.num_parameters(), head.numel(), len(layers), head.shape[1], int(kept))
 
 
+@torch.no_grad()
+def plain_trial(model: Any, temperature: float) -> Tensor:
+    """What a model that has not been adapted makes of a few tokens."""
+    logits = model(torch.tensor([_TRIAL.prompt + _TRIAL.targets[0].tokens]), use_cache=False).logits[0]
+    chances: Tensor = (logits[len(_TRIAL.prompt) - 1 : -1] / temperature).log_softmax(-1)
+    return chances[range(len(chances)), _TRIAL.targets[0].tokens]
+
+
 class Policy:
     """Adapts a model, before it is wrapped for several processes. No pass holds the logits of all its tokens."""
 
@@ -101,6 +110,13 @@ class Policy:
         self._recomputed, self._sources = recomputed, inputs.sources
         output = self.model(**inputs.arguments, shift_labels=inputs.targets[None], fused_lm_head=True)
         return output.log_probs[0], output.entropy[0].detach()
+
+    @torch.no_grad()
+    def agrees_with(self, expected: Tensor, padded: bool) -> bool:
+        """TRL's output layer knows the ways in which most models scale their logits, but not all."""
+        with torch.compiler.set_stance("force_eager"):
+            found, _ = self(inputs_of([_TRIAL], padded, self.model.device))
+        return torch.allclose(found, expected, atol=1e-3, rtol=1e-3)
 
     def _keep_sources(self, module: object, arguments: object, output: Any) -> None:
         output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, self._sources)[None]

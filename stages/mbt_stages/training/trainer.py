@@ -12,11 +12,12 @@ from torch import Tensor
 from transformers import Trainer, TrainingArguments
 
 from mbt_stages.attention import use_packing
+from mbt_stages.errors import UserError
 from mbt_stages.hardware import computes_in_bfloat16, gpu_memory
 from mbt_stages.training.harness import Harness
 from mbt_stages.training.memory import lay_out
 from mbt_stages.training.packing import Group, deal, size_of
-from mbt_stages.training.passes import Inputs, Policy, inputs_of, shape_of
+from mbt_stages.training.passes import Inputs, Policy, inputs_of, plain_trial, shape_of
 
 Pass = tuple[Inputs, int]
 """A micro-batch of this process, and how many layers it checkpoints."""
@@ -32,6 +33,7 @@ class PackedTrainer(Trainer):
     ) -> None:
         self.harness, self._temperature, self.curves = harness, temperature, dict[str, float]()
         model, memory = harness.load_model(), gpu_memory()
+        expected = plain_trial(model, temperature)
         self.padded_because = use_packing(model)
         self._compiled = memory is not None and not self.padded_because
         if self._compiled:
@@ -44,6 +46,11 @@ class PackedTrainer(Trainer):
         if harness.is_main:
             print(f"Training state: {layout.strategy}. Micro-batches of up to {self.layout.tokens} tokens.", flush=True)
         self.policy = Policy(model, temperature, self._compiled)
+        if not self.policy.agrees_with(expected, bool(self.padded_because)):
+            raise UserError(
+                f"{harness.attempt.model.weights.name} cannot be trained: TRL's fused output layer does not give its "
+                "own log-probabilities. Choose another student."
+            )
         super().__init__(
             model,
             TrainingArguments(
