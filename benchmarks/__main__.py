@@ -42,6 +42,7 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite {', '.join(sorted(unknown))}. Choose from {', '.join(SUITES)}")
     os.environ.update(KEEP_FREED_MEMORY, HF_HUB_DISABLE_PROGRESS_BARS="1", TRL_EXPERIMENTAL_SILENCE="1")
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]  # one GPU a side
     results = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # trainers and engines print, also from other processes
     print(f"{'':4}  {'ratio':>6}  target", file=sys.stderr if arguments.json else results)

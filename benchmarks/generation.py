@@ -53,8 +53,9 @@ class Case:
         return f"{self.normal} prompts of {self.prompt_tokens} tokens"
 
 
-_ORDINARY = (Case(32, 300, 128), Case(24, 1450, 128))
-_LOOPING = (Case(8, 300, 2048, primed=3), Case(16, 300, 6144, primed=3))
+_TIMES = 32 if visible_gpus() else 1
+_ORDINARY = (Case(32 * _TIMES, 300, 128), Case(24 * _TIMES, 1450, 128))
+_LOOPING = (Case(8 * _TIMES, 300, 2048, primed=3 * _TIMES), Case(16 * _TIMES, 300, 6144, primed=3 * _TIMES))
 Timing = tuple[float, list[int]]
 """Seconds without the model's start, and the length of each output."""
 
@@ -124,7 +125,13 @@ def _compare(
 ) -> Figure:
     """By tokens a second, since rounding in bfloat16 sends a few outputs another way."""
     name = f"{name}, {case.name}"
-    sides = [alone(side, folder / f"{name} {side.__name__}", case, engine) for side in (_stage, baseline)]
+    # These two differ by less than a shared machine's noise, so they take turns and the best of each counts.
+    turns = 3 if baseline is _stage_without_speculation and not case.primed else 1
+    runs = [
+        [alone(side, folder / f"{name} {side.__name__} {turn}", case, engine) for side in (_stage, baseline)]
+        for turn in range(turns)
+    ]
+    sides = [min(side) for side in zip(*runs, strict=True)]
     ours, theirs = (sum(lengths) / seconds for seconds, lengths in sides)
     said = [f"{sum(lengths)} tokens, {lengths.count(case.cap)} at the cap, in {s:.1f} s" for s, lengths in sides]
     return Figure(name, ours / theirs, target, " against ".join(said))

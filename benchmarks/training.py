@@ -45,7 +45,9 @@ class Case:
 def _cases(folder: Path, large: bool, sizes: tuple[str, ...], on_cpu: tuple[int, int]) -> Iterator[Case]:
     if visible_gpus():
         for size in sizes if large else sizes[:1]:
-            yield Case(f"Qwen3-{size}", str(alone(qwen3_shaped, folder, size)), 128, {"0.6B": 4}.get(size, 2))
+            shape = f"Qwen3-{size}" + " with half its layers" * (size == "4B")
+            micro_batch = {"0.6B": 8 if trl.HAS_LIGER else 4}.get(size, 2)
+            yield Case(shape, str(alone(qwen3_shaped, folder, size)), 128, micro_batch)
     else:
         yield from (Case("SmolLM2-135M on a CPU", STUDENT, count, 1) for count in on_cpu[: 1 + large])
 
@@ -119,6 +121,7 @@ def _grpo(folder: Path, case: Case, engine: str, ours: bool) -> tuple[float, dic
     asked = [settings.conversation.messages(rows[i]) for i in grpo.prompt_order(len(rows), settings.options, 0)]
     longest = max(len(harness.chat.prompt(messages)) for messages in asked) + OUTPUT_TOKENS
     on_vllm = {"use_vllm": True, "vllm_mode": "colocate", "vllm_max_model_length": longest}
+    on_vllm |= {"vllm_gpu_memory_utilization": 0.45}
     on_vllm |= {"vllm_enable_sleep_mode": visible_gpus() > 0, "generation_kwargs": {"ignore_eos": True}}
     stock = trl.grpo_trainer(
         harness.start,
@@ -178,7 +181,7 @@ def _sft(folder: Path, case: Case, side: str) -> tuple[float, dict[str, float]]:
     else:
         examples = list(sft.examples(settings, harness))
         order = [examples[row] for batch in sft.batches_of(len(examples), settings.options, 0) for row in batch]
-        micro_batch = 2 if side == "paper" else 2 * case.micro_batch if visible_gpus() else 1
+        micro_batch = 2 if side == "paper" else max(case.micro_batch, 4) if visible_gpus() else 1
         layout = (attempt.folder, attempt.model, micro_batch, case.sequences, case.updates)
         stock = trl.sft_trainer(harness.start, layout, order, tuned=side == "tuned")
         clock = _Clock(stock)
@@ -190,7 +193,7 @@ def sft_update(folder: Path, large: bool) -> Iterator[Figure]:
     targets = {"0.6B": 3.5, "4B": 1.4}
     for case in _cases(folder, large, tuple(targets), (2, 8)):
         ours, logs = alone(_sft, folder / f"{case.name} ours", case, "ours")
-        target = targets.get(case.shape.removeprefix("Qwen3-"), 1)
+        target = targets.get(case.shape.removeprefix("Qwen3-").split()[0], 1)
         for side, name, least in (("paper", "the paper's recipe", target), ("tuned", "tuned TRL", 1)):
             theirs, their_logs = alone(_sft, folder / f"{case.name} {side}", case, side)
             yield faster(f"SFT against {name}, {case.name}", theirs, ours, least, _agreement(their_logs, logs))

@@ -1,7 +1,7 @@
 """Estimates GPU-hours: at the pace of a like step that this store has finished, or else by the cost model."""
 
 from collections.abc import Hashable, Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -10,14 +10,22 @@ from mbt_stages.settings import digest
 from mbt_stages.stages.load import SOURCE_ROWS
 from mbt_stages.work import Manifest, Step
 
+_FILLS_A_GPU = 1000
+
+
+class Pace(NamedTuple):
+    on_gpu: bool
+    units: int
+    hours: float
+
 
 class History(BaseModel):
     """What finished steps say about unfinished ones."""
 
     rows: dict[str, int] = {}
     """By a step's key, or by a dataset's likeness."""
-    paces: dict[str, tuple[int, float]] = {}
-    """By likeness: the units and GPU-hours of the largest finished step."""
+    paces: dict[str, Pace] = {}
+    """By likeness. Of the largest finished step, on a GPU if there is one."""
 
 
 class Estimate(BaseModel):
@@ -26,6 +34,13 @@ class Estimate(BaseModel):
     """`throughput` is that of a finished step."""
     measured_on: int | None = None
     """How many rows, or rollouts, that step had."""
+    measured_on_gpu: bool | None = None
+    modelled_gpu_hours: float
+
+    @property
+    def errs_high(self) -> bool:
+        """A few rows leave most of a GPU idle, and the longest of them sets the pace."""
+        return bool(self.measured_on_gpu and (self.measured_on or 0) < _FILLS_A_GPU)
 
 
 def _dataset(step: Step) -> str:
@@ -56,7 +71,7 @@ def history_of(manifests: Iterable[Manifest]) -> History:
             history.rows[_dataset(step)] = int(summary.metrics[SOURCE_ROWS])
         if manifest.gpu_seconds and (units := cost.units(step, summary.rows)):
             for likeness in _likenesses(step):
-                pace = (units, manifest.gpu_seconds / cost.HOUR)
+                pace = Pace("gpu" in manifest.hardware, units, manifest.gpu_seconds / cost.HOUR)
                 history.paces[likeness] = max(history.paces.get(likeness, pace), pace)
     return history
 
@@ -74,9 +89,14 @@ def estimates(steps: Iterable[Step], history: History) -> dict[str, Estimate]:
             rows[step.key] = min((rows[key] for key in step.inputs.values()), default=step.rows)
         if step.model is None:
             continue
+        modelled = cost.gpu_hours(step, rows[step.key])
+        found[step.key] = Estimate(gpu_hours=modelled, basis="model", modelled_gpu_hours=modelled)
         if history.paces and (pace := next(filter(None, map(history.paces.get, _likenesses(step))), None)):
-            hours = pace[1] * cost.units(step, rows[step.key]) / pace[0]
-            found[step.key] = Estimate(gpu_hours=hours, basis="throughput", measured_on=pace[0])
-        else:
-            found[step.key] = Estimate(gpu_hours=cost.gpu_hours(step, rows[step.key]), basis="model")
+            found[step.key] = Estimate(
+                gpu_hours=pace.hours * cost.units(step, rows[step.key]) / pace.units,
+                basis="throughput",
+                measured_on=pace.units,
+                measured_on_gpu=pace.on_gpu,
+                modelled_gpu_hours=modelled,
+            )
     return found

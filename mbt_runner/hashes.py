@@ -13,6 +13,7 @@ from mbt_stages.settings import digest
 from mbt_stages.store import sha256
 
 _LARGE = 2**23
+_NO_HOME = (OSError, RuntimeError)  # which costs only time
 _SETTLED_SECONDS = 3
 """A file system's clock is coarse, so a file that changed more recently may change again unseen."""
 
@@ -22,20 +23,21 @@ class _Entry(BaseModel):
     sha256: Sha256
 
 
+def _record_of(path: Path) -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache, "mbt-runner", "hashes", digest(str(path.resolve())))
+
+
 def remembered_sha256(path: Path) -> str:
     """Any write moves a file's change time, which no tool can set back."""
     stat = path.stat()
     if stat.st_size < _LARGE or time.time() - stat.st_ctime < _SETTLED_SECONDS:
         return sha256(path)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mbt-runner", "hashes")
-    record, version = (
-        cache / digest(str(path.resolve())),
-        (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns),
-    )
-    with suppress(OSError, ValidationError):
-        if (entry := read_record(record, _Entry)) and entry.version == version:
+    version = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    with suppress(*_NO_HOME, ValidationError):
+        if (entry := read_record(_record_of(path), _Entry)) and entry.version == version:
             return entry.sha256
     entry = _Entry(version=version, sha256=sha256(path))
-    with suppress(OSError):  # a home that cannot be written costs only time
-        write_record(record, entry)
+    with suppress(*_NO_HOME):
+        write_record(_record_of(path), entry)
     return entry.sha256

@@ -5,7 +5,8 @@ import pytest
 
 from mbt_runner import hashes
 from mbt_runner.estimate import History, estimates
-from mbt_stages.store import sha256
+from mbt_stages.files import write_record
+from mbt_stages.store import MANIFEST, sha256
 from support import SPECS, Bench, compiled, mbt_run
 
 
@@ -44,8 +45,13 @@ def test_plan_takes_its_pace_from_a_smoke_run_and_says_so(toy_spec, tmp_path):
     assert after["toy/mbt-s-sft/sft"]["gpu_hours"] == pytest.approx(sft.gpu_seconds * 160 / 8 / 3600)
     assert after["toy/base/test/answer"]["gpu_hours"] == pytest.approx(answer.gpu_seconds / 3600)
     text = mbt_run("plan", toy_spec, cwd=tmp_path).stdout
-    assert "GPU-hours, at the pace of 8 rows" in text
+    assert "GPU-hours, at the pace of 8 rows on a CPU" in text
     assert "Steps at the pace of a finished one: 4. Steps modelled for an H100: 0." in text
+
+    write_record(smoke.store.step(sft.step.key) / MANIFEST, sft.model_copy(update={"hardware": {"gpu": "H100"}}))
+    text = mbt_run("plan", toy_spec, cwd=tmp_path).stdout
+    assert "at the pace of 8 rows, which errs high (under 0.1 GPU-hours modelled)" in text
+    assert "1 of those paces are of too few rows to fill a GPU" in text
 
     Bench(tmp_path / ".mbt", toy_spec).run()
     assert planned(toy_spec, tmp_path) == ({}, 0)

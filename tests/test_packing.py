@@ -208,7 +208,7 @@ def test_by_the_estimate_the_papers_runs_fit_with_no_tuning(shared, size, gpus, 
     assert grpo.rollout_share * gib * GIB > 4 * shape.parameters
     assert sft.recomputed(1910) == 0 < sft.recomputed(sft.limit)
     assert (grpo.strategy == "offload") == ((size, gpus) == ("4B", 2))
-    if gpus == 4:
-        assert lay_out(shape, gib * GIB, gpus, 4096, False).strategy != "offload"
+    assert sft.strategy != "offload" or (size, gpus) == ("4B", 2)
+    assert min(sft.tokens, grpo.tokens) >= 8192
     if gib > 48:
-        assert grpo.recomputed(5800) == 0
+        assert sft.recomputed(sft.tokens) == grpo.recomputed(grpo.tokens) == 0

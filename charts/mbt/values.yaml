@@ -15,7 +15,7 @@ site:
     resource: nvidia.com/gpu
     # The memory of one GPU, from which each Job's number of GPUs is worked out.
     memoryGib: 80
-    # The most GPUs that one pod can have.
+    # The most GPUs that one pod can have. A long generation asks for this many.
     perNode: 8
     # The most GPUs that all experiments together hold at once.
     budget: 8

@@ -81,8 +81,11 @@ def _remark(step: PlannedStep) -> str:
     if not (found := step.estimate):
         return step.reason
     unit = "rollouts" if step.stage == "grpo" else "rows"
-    basis = f"at the pace of {found.measured_on:,} {unit}" if found.measured_on else "modelled"
-    return f"{step.reason}; {_hours(found.gpu_hours)}, {basis}"
+    if not found.measured_on:
+        return f"{step.reason}; {_hours(found.gpu_hours)}, modelled"
+    where = "" if found.measured_on_gpu else " on a CPU"
+    doubt = f", which errs high ({_hours(found.modelled_gpu_hours)} modelled)" if found.errs_high else ""
+    return f"{step.reason}; {_hours(found.gpu_hours)}, at the pace of {found.measured_on:,} {unit}{where}{doubt}"
 
 
 def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
@@ -108,4 +111,9 @@ def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
         print(
             f"Estimate: {_hours(made.estimated_gpu_hours)}, with model starts. Steps at the pace of a finished one: "
             f"{bases['throughput']}. Steps modelled for an H100: {bases['model']}."
+        )
+    if doubtful := [step.estimate for step in made.steps if step.estimate and step.estimate.errs_high]:
+        lower = made.estimated_gpu_hours + sum(found.modelled_gpu_hours - found.gpu_hours for found in doubtful)
+        print(
+            f"{len(doubtful)} of those paces are of too few rows to fill a GPU. With these modelled: {_hours(lower)}."
         )

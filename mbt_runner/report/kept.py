@@ -5,11 +5,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+import mbt_runner
+import mbt_stages
 from mbt_runner.experiment import Experiment
 from mbt_runner.report.model import Report
 from mbt_stages.files import read_record, write_record
 from mbt_stages.settings import digest
-from mbt_stages.store import MANIFEST, Store, sha256
+from mbt_stages.store import MANIFEST, Store
 
 
 class _Kept(BaseModel):
@@ -30,7 +32,7 @@ def kept_report(store: Store, experiment: Experiment) -> Report:
         experiment.model_dump_json(),
         {key: (store.step(key) / MANIFEST).stat().st_mtime_ns for key in finished},
         {key: sorted(jobs) for key, jobs in store.failures().items() if key in experiment.steps},
-        [sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))],
+        [max(path.stat().st_mtime_ns for path in Path(p.__path__[0]).rglob("*.py")) for p in (mbt_runner, mbt_stages)],
     )
     path = store.root / "experiments" / experiment.name / "report.json"
     with suppress(ValidationError):

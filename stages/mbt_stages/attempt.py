@@ -66,7 +66,7 @@ class Attempt:
         return sorted(self.folder.parent.glob(f"*/{pattern}"))
 
     def progress(self, done: int, total: int) -> None:
-        """The first call should come just before the first row."""
+        """The step's pace is taken from the first call on, so that should follow loading and compiling."""
         self.marks[1:] = [Mark(time.monotonic(), done / max(total, 1))]
         if done == total or time.monotonic() - self._reported > 1:
             self._reported = time.monotonic()

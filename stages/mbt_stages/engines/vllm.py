@@ -28,6 +28,7 @@ class VllmEngine:
     def __init__(self, clients: list[openai.OpenAI], chat: Chat) -> None:
         """There is a client for each replica of the model."""
         self._clients, self._chat = clients, chat
+        chat.encode("")  # a tokenizer's first use may change its settings, which threads must not do side by side
 
     def complete(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
         """The next request goes to the replica that has just finished one."""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import secrets
 import socket
 import subprocess
@@ -92,6 +93,9 @@ def _shares(replicas: int) -> list[list[str]]:
 @contextmanager
 def servers(folder: Path, model: Model, replicas: int) -> Iterator[list[openai.OpenAI]]:
     """A client for each replica. They start side by side."""
+    # Each request in flight holds a socket, and the usual soft limit is 1,024 files.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
     key = secrets.token_hex()  # other users of the machine can reach loopback too
     with ExitStack() as probes:
         ports = [probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(replicas)]

@@ -103,10 +103,6 @@ class Harness(TrainerCallback):
             model.save_pretrained(target)
             self.chat.tokenizer.save_pretrained(target)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self.is_main:
-            self.attempt.progress(state.global_step, state.max_steps)
-
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "grad_norm")):
             raise UserError(f"Training diverged at update {state.global_step}. Lower its `learning_rate`.")

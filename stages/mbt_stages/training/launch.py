@@ -28,7 +28,7 @@ class Placement(Settings):
     gpus: Annotated[PositiveInt | None, UNKEYED] = None
     """Default: four as in the paper, more if the model needs them, fewer if the budget is smaller."""
     micro_batch_tokens: Annotated[PositiveInt | None, UNKEYED] = None
-    """Most tokens in a pass that checkpoints no activations. Default: what the GPU's memory holds."""
+    """Most tokens in a micro-batch. A longer row or group is checkpointed. Default: what the GPU's memory holds."""
     checkpoint_minutes: Annotated[NonNegativeFloat, UNKEYED] = 10.0
     """How often the state that a restart resumes from is saved."""
 

@@ -4,7 +4,7 @@ These are estimates. None changes what an update computes.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 GIB = 2**30
@@ -12,6 +12,8 @@ Strategy = Literal["replicate", "shard", "offload"]
 _USABLE, _RESERVED = 0.9, 3 * GIB  # the rest goes to fragmentation, CUDA and NCCL
 _CPU_ROOM = 8 * GIB
 _MOST_TOKENS = 32768
+_FEWEST_TOKENS = {"replicate": 1, "shard": 8192, "offload": _MOST_TOKENS}
+"""Each pass moves the weights and gradients between GPUs, or to the host. Over PCIe that outlasts a short pass."""
 _LAYERS_IN_FLIGHT = 2  # one that is being recomputed, and its gradients
 
 
@@ -21,13 +23,16 @@ class Shape:
     embedding: int
     """Parameters of the output layer."""
     layers: int
-    hidden: int
     kept: int
     """Bytes that one layer keeps of one token for the backward pass."""
+    entering: int
+    """Bytes of a token between layers."""
+    entering_sharded: int
+    """The same under FSDP, where bfloat16 is not left to autocast."""
 
     def activations(self, recomputed: int) -> int:
         """Bytes for each token of a pass, when this many layers keep only their input."""
-        return (self.layers - recomputed + _LAYERS_IN_FLIGHT) * self.kept + recomputed * 4 * self.hidden
+        return (self.layers - recomputed + _LAYERS_IN_FLIGHT) * self.kept + recomputed * self.entering
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,13 @@ class Layout:
     """Bytes for activations."""
     rollout_share: float = 0.0
     """Of the GPU's memory, for vLLM while it samples."""
+    fewest: int = 1
+    """Tokens that a pass should have even if it must recompute layers."""
 
     @property
     def tokens(self) -> int:
-        """Most in a pass that recomputes nothing."""
-        return max(min(int(self.room // self.shape.activations(0)), _MOST_TOKENS), 1)
+        """Most in a micro-batch."""
+        return max(min(int(self.room // self.shape.activations(0)), _MOST_TOKENS), min(self.fewest, self.limit), 1)
 
     @property
     def limit(self) -> int:
@@ -62,10 +69,11 @@ def _layout(shape: Shape, strategy: Strategy, memory: float, processes: int, wit
         resting, working = resting + 4 * (processes > 1), working + 2
     else:
         resting, working = (part / processes if strategy == "shard" else 0 for part in (resting, working))
+        shape = replace(shape, entering=shape.entering_sharded)
     # The output layer is whole on every GPU, and so for a moment are its gradients.
     free = _USABLE * memory - _RESERVED - resting * shape.parameters - 8 * shape.embedding
     room = free - working * shape.parameters - 6 * shape.embedding
-    return Layout(shape, strategy, room, math.floor(100 * free / memory) / 100)
+    return Layout(shape, strategy, room, math.floor(100 * free / memory) / 100, _FEWEST_TOKENS[strategy])
 
 
 def lay_out(shape: Shape, memory: float | None, processes: int, longest: int, rollouts: bool) -> Layout:

@@ -81,7 +81,8 @@ def shape_of(model: Any, bfloat16: bool, compiled: bool) -> Shape:
     matrices = [weight for layer in layers for weight in layer.parameters() if weight.dim() > 1]
     width = sum(sum(weight.shape[-2:]) * (experts if weight.dim() > 2 else 1) for weight in matrices) / len(layers)
     kept = _KEPT_BYTES["float32" if not bfloat16 else "compiled" if compiled else "bfloat16"] * width
-    return Shape(model.num_parameters(), head.numel(), len(layers), head.shape[1], int(kept))
+    entering = 4 * head.shape[1]
+    return Shape(model.num_parameters(), head.numel(), len(layers), int(kept), entering, entering // (1 + bfloat16))
 
 
 @torch.no_grad()

@@ -38,11 +38,17 @@ class PackedTrainer(Trainer):
         self._compiled = memory is not None and not self.padded_because
         if self._compiled:
             torch._dynamo.config.suppress_errors = True  # a layer that cannot be compiled runs as it is
+            torch._dynamo.config.optimize_ddp = False  # it would split each layer's graph, and gain nothing
         bfloat16 = computes_in_bfloat16(harness.attempt.model)
         layout = lay_out(shape_of(model, bfloat16, self._compiled), memory, harness.processes, longest, rollouts)
-        asked = harness.placement.micro_batch_tokens
-        room = asked * layout.shape.activations(0) if asked else layout.room
-        self.layout = replace(layout, room=room / 2**harness.times_out_of_memory)
+        if asked := harness.placement.micro_batch_tokens:
+            layout = replace(layout, room=asked * layout.shape.activations(0), fewest=1)
+        elif layout.room <= 0:
+            raise UserError(
+                f"The weights and optimiser state of {harness.attempt.model.weights.name} alone would fill its GPU. "
+                "Give this step more `gpus`."
+            )
+        self.layout = replace(layout, room=layout.room / 2**harness.times_out_of_memory)
         if harness.is_main:
             print(f"Training state: {layout.strategy}. Micro-batches of up to {self.layout.tokens} tokens.", flush=True)
         self.policy = Policy(model, temperature, self._compiled)
