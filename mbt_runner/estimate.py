@@ -23,7 +23,9 @@ class History(BaseModel):
     """What finished steps say about unfinished ones."""
 
     rows: dict[str, int] = {}
-    """By a step's key, or by a dataset's likeness."""
+    """Of every finished step, by key."""
+    datasets: dict[str, int] = {}
+    """The rows of each dataset that has been loaded, before any sample."""
     paces: dict[str, Pace] = {}
     """By likeness. Of the largest finished step, on a GPU if there is one."""
 
@@ -68,10 +70,10 @@ def history_of(manifests: Iterable[Manifest]) -> History:
         step, summary = manifest.step, manifest.summary
         history.rows[step.key] = summary.rows
         if SOURCE_ROWS in summary.metrics:
-            history.rows[_dataset(step)] = int(summary.metrics[SOURCE_ROWS])
+            history.datasets[_dataset(step)] = int(summary.metrics[SOURCE_ROWS])
         if manifest.gpu_seconds and (units := cost.units(step, summary.rows)):
+            pace = Pace("gpu" in manifest.hardware, units, manifest.gpu_seconds / cost.HOUR)
             for likeness in _likenesses(step):
-                pace = Pace("gpu" in manifest.hardware, units, manifest.gpu_seconds / cost.HOUR)
                 history.paces[likeness] = max(history.paces.get(likeness, pace), pace)
     return history
 
@@ -82,15 +84,17 @@ def estimates(steps: Iterable[Step], history: History) -> dict[str, Estimate]:
     for step in steps:
         if step.key in history.rows:
             rows[step.key] = history.rows[step.key]
-        elif step.stage == "load" and step.settings["smoke"] != "sample" and _dataset(step) in history.rows:
-            whole = history.rows[_dataset(step)]
+        elif (
+            step.stage == "load"
+            and step.settings["smoke"] != "sample"
+            and (whole := history.datasets.get(_dataset(step)))
+        ):
             rows[step.key] = min(whole, step.settings["limit"] or whole)
         else:
             rows[step.key] = min((rows[key] for key in step.inputs.values()), default=step.rows)
         if step.model is None:
             continue
         modelled = cost.gpu_hours(step, rows[step.key])
-        found[step.key] = Estimate(gpu_hours=modelled, basis="model", modelled_gpu_hours=modelled)
         if history.paces and (pace := next(filter(None, map(history.paces.get, _likenesses(step))), None)):
             found[step.key] = Estimate(
                 gpu_hours=pace.hours * cost.units(step, rows[step.key]) / pace.units,
@@ -99,4 +103,6 @@ def estimates(steps: Iterable[Step], history: History) -> dict[str, Estimate]:
                 measured_on_gpu=pace.on_gpu,
                 modelled_gpu_hours=modelled,
             )
+        else:
+            found[step.key] = Estimate(gpu_hours=modelled, basis="model", modelled_gpu_hours=modelled)
     return found
