@@ -51,7 +51,7 @@ def hand_off(folder: Path, large: bool) -> Iterator[Figure]:
     spec = write_toy_spec(folder, save_toy_model(folder / "toy"))
     for budget, case in ((8, "GPUs to spare"), (1, "one GPU"))[: 1 + large]:
         with cluster.restricted_namespace() as space:
-            space.install(f"site.gpu.budget={budget}")
+            space.install({"site": {"pools": [{"budget": budget}]}})
             theirs = _kubectl_chain(space, spec)
             settings = ["--set", "methods=[mbt-s]", "--set", "grpo.gpus=1", "--set", "sft.gpus=1"]
             applied = space.mbt_run("apply", spec, "--runtime", "kubernetes", *settings)

@@ -49,7 +49,7 @@ def finished_store(root: Path, spec: Path, settings: list[str], times: float = 1
         return found
 
     experiment = compile_spec(loaded, loaded.cells, Sources(pin), NO_GPU)
-    Lab(store, lambda: NO_GPU).apply(experiment)
+    Lab(store, lambda: NO_GPU).apply(experiment, "benchmark", False)
     read = {key for cell in experiment.cells for e in cell.evaluations.values() for key in (e.questions, *e.ends)}
     ids = pa.array([f"{row:024x}" for row in range(int(times * max(experiment.steps[key].rows for key in read)))])
     for key, step in experiment.steps.items():

@@ -13,8 +13,14 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
 
+from mbt_k8s.site import Site
+from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
+from mbt_runner.status import Status
 from mbt_stages.errors import UserError
+from mbt_stages.settings import digest
+from mbt_stages.stages import STAGES
+from mbt_stages.work import Step
 
 PORT = 8080
 _METHODS = [name for name in vars(Lab) if not name.startswith("_")]
@@ -23,7 +29,11 @@ _VERSION = "Mbt-Version"
 
 @cache
 def _version() -> str:
-    return metadata.version("mbt-runner")
+    """Labs build their own images, from any commit. So this also hashes what can be asked, and with what."""
+    calls = {method: [*inspect.signature(getattr(Lab, method)).parameters] for method in _METHODS}
+    fields = [list(record.model_fields) for record in (Experiment, Step, Status, Site)]
+    stages = {name: [stage.version, *stage.settings.model_fields] for name, stage in STAGES.items()}
+    return f"{metadata.version('mbt-runner')}+{digest(calls, fields, stages)[:8]}"
 
 
 @cache
@@ -35,14 +45,18 @@ def _types(method: str) -> tuple[type[BaseModel], TypeAdapter[Any]]:
     ), result
 
 
-def make_server(lab: Lab, port: int = PORT) -> ThreadingHTTPServer:
+def make_server(lab: Lab, port: int = PORT, is_healthy: Callable[[], bool] = lambda: True) -> ThreadingHTTPServer:
     """It listens on loopback only, so the one way in is a port-forward, which RBAC controls."""
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self._send(HTTPStatus.OK if is_healthy() else HTTPStatus.SERVICE_UNAVAILABLE, b"")
+
         def do_POST(self) -> None:
-            status, body = self._answer(
-                self.path.lstrip("/"), self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            )
+            request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self._send(*self._answer(self.path.lstrip("/"), request))
+
+        def _send(self, status: HTTPStatus, body: bytes) -> None:
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -52,7 +66,8 @@ def make_server(lab: Lab, port: int = PORT) -> ThreadingHTTPServer:
             try:
                 if (theirs := self.headers.get(_VERSION)) != _version():
                     raise UserError(
-                        f"This command is version {theirs}, and the controller {_version()}. Install the same."
+                        f"This command is version {theirs}, and the controller {_version()}. "
+                        "Install the command from the checkout that the images were built from."
                     )
                 if method not in _METHODS:
                     raise UserError(f"The controller has no method '{method}'.")
@@ -64,7 +79,8 @@ def make_server(lab: Lab, port: int = PORT) -> ThreadingHTTPServer:
                 return HTTPStatus.BAD_REQUEST, json.dumps(str(error)).encode()
             except Exception as error:
                 traceback.print_exc()
-                message = f"The controller failed: {error}. Its pod's log has more."
+                cause = lab.trouble() if isinstance(error, OSError) else ""
+                message = cause or f"The controller failed: {error}. Its pod's log has more."
                 return HTTPStatus.INTERNAL_SERVER_ERROR, json.dumps(message).encode()
 
         def log_message(self, format: str, *args: Any) -> None:
@@ -98,5 +114,5 @@ class _Remote:
 
 
 def remote_lab(connect: Callable[[], HTTPConnection]) -> Lab:
-    """A stand-in for the controller's `Lab`. Every call can safely be repeated."""
+    """A stand-in for the controller's `Lab`."""
     return cast(Lab, _Remote(connect))

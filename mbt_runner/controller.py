@@ -12,9 +12,9 @@ from pathlib import Path
 
 from mbt_k8s.connection import Cluster
 from mbt_k8s.jobs import Jobs
-from mbt_k8s.site import Site
 from mbt_runner.api import make_server
 from mbt_runner.lab import Lab
+from mbt_runner.manifests import enter_site
 from mbt_runner.records import Records
 from mbt_runner.runner import Runner
 from mbt_runner.runtimes.kubernetes import KubernetesRuntime
@@ -22,6 +22,7 @@ from mbt_runner.tracker import tracking
 from mbt_stages.store import Store
 
 _ROUND_SECONDS, _LOOK_SECONDS = 1, 0.05
+_HUNG_SECONDS = 600
 
 log = logging.getLogger("controller")
 
@@ -44,24 +45,27 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # process 1 has no default handler
 
-    site = Site.model_validate_json(arguments.site.read_bytes())
+    site = enter_site(arguments.site)
     store = Store(Path(site.store_path))
-    store.create()
     jobs = Jobs(Cluster.from_inside(arguments.namespace), site.release)
     runtime, records = KubernetesRuntime(jobs, site), Records(store)
-    runner, changed = Runner(store, runtime), threading.Event()
-    threading.Thread(target=make_server(Lab(store, lambda: runtime.capacity)).serve_forever, daemon=True).start()
+    runner, changed, started = Runner(store, runtime), threading.Event(), time.time()
+    lab = Lab(store, lambda: runtime.capacity, site, lambda: runner.live, records)
+    server = make_server(lab, is_healthy=lambda: time.time() - max(runner.live.time, started) < _HUNG_SECONDS)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     threading.Thread(target=jobs.watch, args=(changed.set,), daemon=True).start()
     threading.Thread(target=_watch_store, args=(store, changed.set), daemon=True).start()
-    log.info("Running release %s with a budget of %d GPUs", site.release, site.gpu.budget)
+    log.info("Running release %s with a budget of %d GPUs", site.release, runtime.capacity.budget)
 
     with tracking(store, records.all, log.warning):
         while True:
             changed.clear()
+            fault = runner.live.fault
             try:
                 runner.tick(records.active(records.names()))
-            except Exception as error:  # the API server or the volume may be back in a moment
+            except Exception as error:
                 log.exception("This round failed, and will be tried again")
-                with suppress(OSError):
-                    runner.report_fault(f"The controller cannot go on, and keeps trying: {error}")
+                runner.report(runner.live.model_copy(update={"fault": f"The controller fails: {error}. See its log."}))
+            if runner.live.fault not in ("", fault):
+                log.warning(runner.live.fault)
             changed.wait(_ROUND_SECONDS)

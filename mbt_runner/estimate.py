@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from mbt_runner import cost
 from mbt_stages.settings import digest
+from mbt_stages.stages import check
 from mbt_stages.stages.load import SOURCE_ROWS
 from mbt_stages.work import Manifest, Step
 
@@ -28,6 +29,8 @@ class History(BaseModel):
     """The rows of each dataset that has been loaded, before any sample."""
     paces: dict[str, Pace] = {}
     """By likeness. Of the largest finished step, on a GPU if there is one."""
+    checked: set[str] = set()
+    """The hashes of prompts that fit their models."""
 
 
 class Estimate(BaseModel):
@@ -69,6 +72,8 @@ def history_of(manifests: Iterable[Manifest]) -> History:
     for manifest in manifests:
         step, summary = manifest.step, manifest.summary
         history.rows[step.key] = summary.rows
+        if step.stage == "check" and step.version == check.STAGE.version:
+            history.checked.update(map(digest, check.Check.model_validate(step.settings).prompts))
         if SOURCE_ROWS in summary.metrics:
             history.datasets[_dataset(step)] = int(summary.metrics[SOURCE_ROWS])
         if manifest.gpu_seconds and (units := cost.units(step, summary.rows)):

@@ -1,15 +1,18 @@
 """The record of an applied spec. The scheduler and the report read this, never the spec."""
 
 from collections.abc import Set
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from mbt_runner.graph import with_ancestors
 from mbt_runner.report.metrics import METRICS
 from mbt_stages.model import Key
 from mbt_stages.rubrics import RubricName
 from mbt_stages.work import FORMAT, Step
 
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Across = Literal["datasets", "scales", "metrics"]
 
 
@@ -91,16 +94,19 @@ def showing_only(views: list[View], rows: Set[tuple[str, str]]) -> list[View]:
 
 class Experiment(BaseModel):
     format: int = FORMAT
-    name: str
+    name: Name
     spec_digest: str
     views: list[View]
     cells: list[CellRecord]
     steps: dict[Key, Step]
 
+    def wanted_keys(self) -> dict[str, None]:
+        """Of the steps that results come from."""
+        return dict.fromkeys(key for cell in self.cells if cell.wanted for key in cell.steps)
+
     def wanted_steps(self) -> list[Step]:
-        """Each after its inputs."""
-        keys = dict.fromkeys(key for cell in self.cells if cell.wanted for key in cell.steps)
-        return [self.steps[key] for key in keys]
+        """With those that prepare for them. Each comes after all that it needs."""
+        return [self.steps[key] for key in with_ancestors(self.steps, self.wanted_keys())]
 
     def bases(self) -> dict[tuple[str, str, int], CellRecord]:
         """The cell that each is compared with, in the first table that gives it one."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from mbt_runner.capacity import Size
 from mbt_runner.cost import gpu_hours
 from mbt_stages.attempt import S, Stage
 from mbt_stages.model import Model
@@ -23,14 +24,15 @@ class Graph:
         settings: S,
         inputs: dict[str, str],
         model: Model | None = None,
-        gpus: int = 0,
+        size: Size | None = None,
         *,
         gathers: bool = False,
-        most_replicas: int = 1,
+        replicas: int | None = 1,
         rows: int = 0,
+        key: str = "",
     ) -> str:
         """Returns the step's key. A step that is already there keeps its name. `rows` is for one with no inputs."""
-        key = f"{stage.name}-{digest(stage.name, stage.version, settings, inputs, model)}"
+        key = key or f"{stage.name}-{digest(stage.name, stage.version, settings, inputs, model)}"
         if key not in self.steps:
             self._names[name] += 1
             step = self.steps[key] = Step(
@@ -42,9 +44,9 @@ class Graph:
                 settings=settings.model_dump(mode="json"),
                 inputs=inputs,
                 model=model,
-                gpus=gpus,
+                **(size._asdict() if size else {}),
                 gathers=gathers,
-                most_replicas=most_replicas,
+                replicas=replicas,
                 rows=min((self.steps[need].rows for need in inputs.values()), default=rows),
             )
             step.gpu_hours = gpu_hours(step, step.rows)

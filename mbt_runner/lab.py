@@ -1,45 +1,75 @@
 """All that a command may ask of a store. Locally it calls this; on a cluster the controller calls it on its behalf."""
 
+import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from mbt_k8s.site import Site
+from mbt_runner.admission import admit
 from mbt_runner.capacity import Capacity
 from mbt_runner.estimate import History, history_of
-from mbt_runner.experiment import Experiment
+from mbt_runner.experiment import Experiment, Name
+from mbt_runner.garbage import Garbage, empty_trash, find_garbage, set_aside
+from mbt_runner.live import Live, read_live
+from mbt_runner.logs import LogPart, new_logs
 from mbt_runner.pins import Pin, RepoKind, look_up
+from mbt_runner.ready import by_key
 from mbt_runner.records import Records
 from mbt_runner.report.examples import Example, examples
 from mbt_runner.report.kept import fresh_report, kept_report
 from mbt_runner.report.model import Report
-from mbt_runner.spec.schema import Name
 from mbt_runner.status import Status, status_of
 from mbt_stages.errors import UserError, suggest
 from mbt_stages.files import read_record, write_record
-from mbt_stages.model import Sha256
+from mbt_stages.model import Repo, Sha256
 from mbt_stages.settings import digest
-from mbt_stages.store import Store, sha256
+from mbt_stages.store import Store
+from mbt_stages.volume import trouble
 
-_LOG_BYTES = 64 * 1024
-
-
-class LogPart(BaseModel):
-    job: str
-    text: str
-    end: int
+User = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@:+-]{0,199}$")]
+"""As the command names its caller. That keeps colleagues from accidents, and proves nothing."""
 
 
 class Lab:
-    def __init__(self, store: Store, find_capacity: Callable[[], Capacity]) -> None:
-        self._store, self._find_capacity = store, find_capacity
-        self._records = Records(store)
+    def __init__(
+        self,
+        store: Store,
+        find_capacity: Callable[[], Capacity],
+        site: Site | None = None,
+        find_live: Callable[[], Live] | None = None,
+        records: Records | None = None,
+    ) -> None:
+        """The controller passes what it has in memory: a full store cannot take the record of its last round."""
+        self._store, self._find_capacity, self._site = store, cache(find_capacity), site
+        self._find_live, self._records = find_live or partial(read_live, store), records or Records(store)
+        self._history: tuple[set[str], History] | None = None
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """For changes to what is applied. A lock on a folder holds on this machine, and only one makes them."""
+        self._store.root.mkdir(parents=True, exist_ok=True)
+        folder = os.open(self._store.root, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
 
     def capacity(self) -> Capacity:
         return self._find_capacity()
 
-    def pin(self, kind: RepoKind, repo: str, revision: str, update: bool, keep: bool) -> Pin:
+    def site(self) -> Site | None:
+        return self._site
+
+    def trouble(self) -> str:
+        return trouble(self._store.root)
+
+    def pin(self, kind: RepoKind, repo: Repo, revision: str, update: bool, keep: bool) -> Pin:
         """A branch stays at the commit of its first use, until `update`."""
         path = self._store.root / "pins" / f"{digest(kind, repo, revision)}.json"
         if not update and (pinned := read_record(path, Pin)):
@@ -53,7 +83,10 @@ class Lab:
         return sorted(self._store.finished().intersection(keys))
 
     def history(self) -> History:
-        return history_of(filter(None, map(self._store.manifest, self._store.finished())))
+        finished = self._store.finished()
+        if not self._history or self._history[0] != finished:
+            self._history = finished, history_of(filter(None, map(self._store.manifest, finished)))
+        return self._history[1]
 
     def missing_files(self, hashes: list[Sha256]) -> list[str]:
         return [sha for sha in hashes if not self._store.blob(sha).exists()]
@@ -61,26 +94,20 @@ class Lab:
     def upload(
         self, sha: Sha256, upload: Annotated[str, Field(pattern=r"^\w{1,32}$")], offset: int, data: bytes, last: bool
     ) -> None:
-        """Takes one part of a file. The whole appears only if its hash is right."""
-        blob = self._store.blob(sha)
-        partial = blob.with_name(f".{sha}.{upload}")
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("ab") as file:
-            file.truncate(offset)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if last:
-            if sha256(partial) != sha:
-                partial.unlink()
-                raise UserError("A file changed while it was being copied to the store. Apply the spec again.")
-            partial.replace(blob)
+        self._store.add_to_blob(sha, upload, offset, data, last)
 
-    def apply(self, experiment: Experiment) -> None:
-        self._store.create()
-        for key in self._store.failures().keys() & {step.key for step in experiment.wanted_steps()}:
-            self._store.forget_failures(key)
-        self._records.save(experiment)
+    def apply(self, experiment: Experiment, user: User, force: bool) -> None:
+        store = self._store
+        with self._alone():
+            others = self._records.active([name for name in self.names() if name != experiment.name])
+            to_come = by_key(other.wanted_steps() for other in others if other.name in self._find_live().experiments)
+            finished = store.finished()
+            unfinished = [step for key, step in to_come.items() if key not in finished]
+            admit(store, experiment, self._site, unfinished, self.capacity().budget)
+            store.create()
+            self._records.save(experiment, user, force)
+            for key in store.failures().keys() & {step.key for step in experiment.wanted_steps()}:
+                store.forget_failures(key)
 
     def names(self) -> list[str]:
         return self._records.names()
@@ -92,10 +119,29 @@ class Lab:
         raise UserError(f"No experiment '{name}' has been applied here. Run `mbt-run apply` first.{others}")
 
     def status(self, name: Name) -> Status:
-        return status_of(self._store, self.experiment(name), self._records.is_cancelled(name))
+        experiment, users = self.experiment(name), self._records.users(name)
+        return status_of(self._store, experiment, users, self._find_live(), self.capacity(), self.history)
 
-    def cancel(self, name: Name) -> None:
-        self._records.cancel(self.experiment(name).name)
+    def cancel(self, name: Name, user: User, force: bool) -> list[str]:
+        """Returns the users for whom it goes on."""
+        with self._alone():
+            return self._records.cancel(self.experiment(name).name, user, force)
+
+    def delete(self, name: Name, user: User, force: bool) -> list[str]:
+        """Returns the users for whom it stays."""
+        with self._alone():
+            return self._records.delete(self.experiment(name).name, user, force)
+
+    def gc(self, remove: bool) -> list[Garbage]:
+        if not self._store.root.exists():
+            return []
+        with self._alone():
+            found = find_garbage(self._store, self._records.all(), self._find_live().jobs.keys())
+            if remove:
+                set_aside(self._store, (self._store.root / garbage.path for garbage in found))
+        if remove:
+            empty_trash(self._store)
+        return found
 
     def report(self, experiment: Experiment) -> Report:
         """Of whichever of its steps the store has, whoever ran them."""
@@ -109,17 +155,4 @@ class Lab:
         return examples(self._store, self.experiment(name))
 
     def logs(self, name: Name, step: str, read: dict[str, int]) -> list[LogPart]:
-        """What is new in the logs of the Jobs that ran matching steps, oldest Job first. A long log gives its end."""
-        steps = self.experiment(name).steps.values()
-        keys = {found.key for found in steps if step.lower() in found.name.lower() or step == found.key}
-        if not keys:
-            raise UserError(f"No step of '{name}' matches '{step}'. {suggest(step, [found.name for found in steps])}")
-        parts = []
-        for job in self._store.jobs():
-            log = self._store.log(job.name)
-            if log.exists() and any(found.key in keys for found in job.steps):
-                with log.open("rb") as file:
-                    file.seek(read.get(job.name, max(log.stat().st_size - _LOG_BYTES, 0)))
-                    if data := file.read(_LOG_BYTES):
-                        parts.append(LogPart(job=job.name, text=data.decode(errors="replace"), end=file.tell()))
-        return parts
+        return new_logs(self._store, self.experiment(name), step, read)

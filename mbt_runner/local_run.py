@@ -19,7 +19,7 @@ from mbt_stages.errors import UserError
 from mbt_stages.store import Store
 from mbt_stages.work import Step
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _SHOW_SECONDS = 0.2, 0.5
 _LOCAL_EXTRA = ("torch", "transformers", "trl", "datasets", "llguidance", "openai", "mlflow")
 
 
@@ -36,7 +36,7 @@ def check_installed(steps: list[Step], capacity: Capacity, say: Callable[[str], 
         require(*_LOCAL_EXTRA)
     models = {step.model.engine: step.model for step in steps if step.model and step.kind != "pruning"}
     without_vllm = [engine for engine, model in models.items() if not can_use_vllm(model)]
-    if None in without_vllm and capacity.gpus:
+    if None in without_vllm and capacity.gpu_pools:
         say("vLLM is not installed, so the GPUs will generate with transformers. The `gpu` extra installs it.")
 
 
@@ -59,8 +59,13 @@ def run(store: Store, names: list[str], say: Callable[[str], None], on_tick: Cal
     with tracking(store, lambda: records.active(names), say):
         runner = Runner(store, LocalRuntime(store))
         try:
+            fault, shown = "", 0.0
             while runner.tick(records.active(names)):
-                on_tick()
+                if fault != (fault := runner.live.fault) and fault:
+                    say(fault)
+                if time.monotonic() - shown > _SHOW_SECONDS:
+                    on_tick()
+                    shown = time.monotonic()
                 time.sleep(_POLL_SECONDS)
         finally:
             runner.stop()

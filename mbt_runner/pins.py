@@ -36,15 +36,20 @@ def _from_hub(kind: RepoKind, repo: str, revision: str) -> Pin:
     )
 
 
-def _from_cache(repo: str, revision: str) -> Pin | None:
-    from huggingface_hub import try_to_load_from_cache
+def _from_cache(kind: RepoKind, repo: str, revision: str) -> Pin | None:
+    from huggingface_hub import errors, is_offline_mode, snapshot_download
 
-    config = try_to_load_from_cache(repo, "config.json", revision=revision)
-    if not isinstance(config, str):
+    if ".." in revision or revision.startswith("/"):  # it names a file in the cache
         return None
-    snapshot = Path(config).parent
+    try:
+        snapshot = Path(
+            snapshot_download(repo, repo_type=kind, revision=revision, allow_patterns=[], local_files_only=True)
+        )
+    except errors.LocalEntryNotFoundError:
+        return None
     size = sum(path.stat().st_size for path in snapshot.glob("*.safetensors"))
-    return Pin(commit=snapshot.name, size=size) if size else None
+    is_usable = size if kind == "model" else is_offline_mode()
+    return Pin(commit=snapshot.name, size=size) if is_usable else None
 
 
 def look_up(kind: RepoKind, repo: str, revision: str) -> Pin:
@@ -69,7 +74,7 @@ def look_up(kind: RepoKind, repo: str, revision: str) -> Pin:
                 f"The hub has no {kind} {repo} that may be read from here. Check the name, or provide an HF_TOKEN "
                 "if it is private." + (" Write a folder as ./name." if kind == "model" else "")
             ) from error
-        if kind == "model" and (cached := _from_cache(repo, revision)):
+        if cached := _from_cache(kind, repo, revision):
             return cached
         raise UserError(
             f"The hub cannot be reached, and there is no local copy of the {kind} {repo}. Check the name, the network "

@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from mbt_runner.capacity import Capacity
 from mbt_runner.cost import start_hours
 from mbt_runner.estimate import Estimate, History, estimates
 from mbt_runner.experiment import Experiment
-from mbt_runner.schedule import by_key, downstream, simulate
+from mbt_runner.ready import by_key, downstream
+from mbt_runner.schedule import simulate
 from mbt_runner.sources import UNRESOLVED
 from mbt_stages.settings import digest
 from mbt_stages.stages import STAGES
@@ -78,7 +80,9 @@ def _why(step: Step, before: Step | None, steps: dict[str, Step]) -> str:
     return f"{', '.join(changed)} changed" if changed else "the model changed"
 
 
-def make_plan(experiments: list[Experiment], earlier: list[Experiment], history: History, prefix: str) -> Plan:
+def make_plan(
+    experiments: list[Experiment], earlier: list[Experiment], history: History, prefix: str, capacity: Capacity
+) -> Plan:
     finished = history.rows.keys()
     plans = [experiment.wanted_steps() for experiment in experiments]
     steps = by_key(plans)
@@ -86,7 +90,7 @@ def make_plan(experiments: list[Experiment], earlier: list[Experiment], history:
     unknown = unresolved(list(steps.values()))
 
     costs = {key: found for key, found in estimates(steps.values(), history).items() if key not in finished}
-    jobs = simulate(plans, finished, prefix)
+    jobs = simulate(plans, finished, prefix, capacity.pools)
 
     def planned(step: Step) -> PlannedStep:
         made = partial(PlannedStep, name=step.name, stage=step.stage, estimate=costs.get(step.key))

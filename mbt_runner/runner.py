@@ -5,128 +5,138 @@ has ended is never newer than the steps it published.
 """
 
 import time
-from collections.abc import Set
-
-from pydantic import BaseModel
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 
 from mbt_k8s.diagnose import JobState
+from mbt_k8s.errors import ClusterError
+from mbt_runner.endings import Endings, is_spent
 from mbt_runner.experiment import Experiment
+from mbt_runner.live import HEARTBEAT_SECONDS, LIVE, Live
+from mbt_runner.ready import by_key, given_up
 from mbt_runner.runtimes import Runtime
-from mbt_runner.schedule import given_up, name_job, next_jobs
+from mbt_runner.schedule import Situation, name_job, next_jobs, worth_resizing
+from mbt_runner.usage import share_done
 from mbt_stages.errors import UserError
-from mbt_stages.files import read_record, write_record
+from mbt_stages.files import write_record
+from mbt_stages.progress import Cause, Failure
 from mbt_stages.store import Store
-from mbt_stages.work import Failure, Job
+from mbt_stages.volume import trouble
+from mbt_stages.work import Job
 
-_LATE_RECORD_SECONDS = 90
-"""How long a shared file system may take to show what a Job that succeeded has published."""
-_HEARTBEAT_SECONDS, _SILENCE_SECONDS = 5, 30
-
-
-class Live(BaseModel):
-    """What the runner last saw, for `status`."""
-
-    time: float
-    experiments: list[str]
-    jobs: dict[str, str]
-    """What keeps each Job from starting, if anything does."""
-    fault: str = ""
-    """Why the runner's last round failed."""
-
-
-class _Outcome(BaseModel):
-    message: str
-
-
-def read_live(store: Store) -> Live:
-    live = read_record(store.root / "live.json", Live)
-    return live if live and time.time() - live.time < _SILENCE_SECONDS else Live(time=0, experiments=[], jobs={})
+_LEAVING_SECONDS = 300
+"""A Job on a lost node is never gone. After this long its GPUs are no longer counted."""
+_SURVEY_SECONDS, _RESIZE_SECONDS = 15, 120
+"""A Job is resized only for a need that lasts, not while another experiment is between two Jobs."""
 
 
 class Runner:
     def __init__(self, store: Store, runtime: Runtime) -> None:
-        self._store, self._runtime = store, runtime
-        self._succeeded_at: dict[str, float] = {}
-        self._live = Live(time=0, experiments=[], jobs={})
+        self._store, self._runtime, self._endings = store, runtime, Endings(store, runtime)
+        self.live, self._written = Live(), Live()
+        self._open: set[str] | None = None
+        """The Jobs that were started and have no outcome."""
+        self._leaving_since: dict[str, float] = {}
+        self._misfit_since: dict[str, float] = {}
+        self._surveyed, self._done = 0.0, dict[str, float]()
 
     def tick(self, experiments: list[Experiment]) -> bool:
-        """Moves these experiments on, and stops Jobs that none of them wants. Returns whether any Job is left."""
-        states = self._runtime.observe()
-        finished = self._store.finished()
-        plans = [experiment.wanted_steps() for experiment in experiments]
-        wanted = {step.key for steps in plans for step in steps}
-        live: dict[str, str] = {}
-        running: set[str] = set()
-        free = self._runtime.capacity.budget
-        for name, state in states.items():
-            job = self._store.job(name)
-            if job and self._stays(job, state, finished, wanted):
-                live[name] = state.detail if state.phase == "pending" else ""
-                running |= {step.key for step in job.steps} - finished
-                free -= job.gpus
-            elif state.phase == "leaving":
-                free -= job.gpus if job else 0
-            else:
-                self._runtime.remove(name)
+        """Moves these experiments on, and stops Jobs that none of them wants. Returns whether there is more to do."""
+        jobs, fault = dict(self.live.jobs), ""
+        try:
+            states = self._runtime.observe()
+            jobs = dict(states)
+            self._move_on(experiments, states, jobs)
+        except (UserError, ClusterError, OSError) as error:  # the API server or the volume may be back in a moment
+            if fault := trouble(self._store.root):
+                self._endings.excused.update(jobs)
+            fault = fault or f"The scheduler cannot go on, and keeps trying: {error}"
+        self.report(Live(experiments=[experiment.name for experiment in experiments], jobs=jobs, fault=fault))
+        return bool(jobs or fault)
 
-        failed = given_up(self._store.failures()).keys()
-        for unnamed in next_jobs(plans, finished, running, failed, free, self._runtime.capacity.budget):
-            job = name_job(unnamed, self._runtime.prefix, self._is_spent)
-            self._store.add_job(job)
-            try:
-                self._runtime.start(job)
-            except UserError as error:
-                for step in job.steps:
-                    self._store.record_failure(step.key, job.name, Failure(message=str(error), permanent=True))
-                self._close(job, str(error))
-            live[job.name] = ""
-        self._report(Live(time=time.time(), experiments=[experiment.name for experiment in experiments], jobs=live))
-        return bool(live)
-
-    def report_fault(self, fault: str) -> None:
-        """Tells those who wait why nothing moves."""
-        self._report(self._live.model_copy(update={"time": time.time(), "fault": fault}))
+    def report(self, live: Live) -> None:
+        self.live = live.model_copy(update={"time": time.time()})
+        changed = live.model_copy(update={"time": self._written.time}) != self._written
+        if changed or self.live.time - self._written.time > HEARTBEAT_SECONDS:
+            with suppress(OSError):
+                write_record(self._store.root / LIVE, self.live)
+                self._written = self.live
 
     def stop(self) -> None:
         """Ends every Job, for a runtime whose Jobs cannot outlive this process."""
         self.tick([])
-        (self._store.root / "live.json").unlink(missing_ok=True)
+        for name in self._runtime.observe():  # those whose outcome a full store could not take
+            self._runtime.remove(name)
+        (self._store.root / LIVE).unlink(missing_ok=True)
 
-    def _stays(self, job: Job, state: JobState, finished: Set[str], wanted: Set[str]) -> bool:
-        """Whether a Job is still under way. If not, its outcome has been recorded when this returns."""
-        if state.phase == "leaving" or self._is_spent(job.name):
-            return False
-        if state.phase in ("pending", "running"):
-            if any(step.key in wanted for step in job.steps):
-                return True
-            self._close(job, "No experiment wants its steps.")
-            return False
-        failures = self._store.failures()
-        open_keys = [s.key for s in job.steps if s.key not in finished and job.name not in failures.get(s.key, {})]
-        if open_keys and state.phase == "succeeded":
-            since = self._succeeded_at.setdefault(job.name, time.monotonic())
-            if time.monotonic() - since < _LATE_RECORD_SECONDS:
-                return True
-        self._charge(job, state, open_keys)
-        self._close(job, state.detail or state.phase)
-        return False
+    def _move_on(self, experiments: list[Experiment], states: dict[str, JobState], live: dict[str, JobState]) -> None:
+        """`live` is kept up to date, so that it is right even if this raises."""
+        store = self._store
+        store.create()
+        self._close_vanished(states)
+        finished, plans = store.finished(), [experiment.wanted_steps() for experiment in experiments]
+        wanted, running, leaving = by_key(plans), [], []
+        for name, state in states.items():
+            job = store.job(name)
+            if state.phase == "leaving":
+                leaving += [job] if job else []
+            elif job and not is_spent(store, name) and not self._endings.is_over(job, state, finished, wanted):
+                running.append(job)
+            elif self._runtime.remove(name):
+                del live[name]
+            else:
+                live[name] = JobState("leaving")
+                leaving += [job] if job else []
+        now = time.monotonic()
+        self._leaving_since = {job.name: self._leaving_since.get(job.name, now) for job in leaving}
+        leaving = [job for job in leaving if self._holds_gpus(job, states[job.name], now)]
+        if is_survey := now - self._surveyed >= _SURVEY_SECONDS:
+            self._surveyed, self._done = now, share_done(store, wanted.keys() - finished)
+        failures = store.failures()
+        pools, failed = self._runtime.capacity.pools, given_up(failures).keys()
+        situation = Situation(plans, pools, finished, failed, running, leaving, self._done)
+        if starting := next_jobs(situation):
+            self._endings.check_store()
+        elif is_survey:
+            self._resize(situation, states, now)
+        for job in starting:
+            live[self._start(job, failures)] = JobState("pending")
 
-    def _charge(self, job: Job, state: JobState, open_keys: list[str]) -> None:
-        """A crash counts against the step that had started, or the first if none had. An interruption is free."""
-        progress = self._store.progress(job.name)
-        for key in open_keys[:1] if progress is None else set(open_keys) & {progress.key}:
-            message = f"Its Job ended before it did. {state.detail}".strip()
-            self._store.record_failure(key, job.name, Failure(message=message, permanent=False))
+    def _holds_gpus(self, job: Job, state: JobState, now: float) -> bool:
+        return state.phase != "succeeded" and now - self._leaving_since[job.name] < _LEAVING_SECONDS
 
-    def _close(self, job: Job, message: str) -> None:
-        self._succeeded_at.pop(job.name, None)
-        write_record(self._store.job_folder(job.name) / "outcome.json", _Outcome(message=message))
+    def _close_vanished(self, states: Mapping[str, JobState]) -> None:
+        """Someone deleted them, or they ended with a local run that was killed."""
+        if self._open is None:
+            self._open = {path.parent.name for path in (self._store.root / "jobs").glob("*/job.json")}
+        for name in self._open - states.keys():
+            if self._store.job(name) and not is_spent(self._store, name):
+                self._endings.close(name, "It was deleted.")
+        self._open = set(states)
 
-    def _is_spent(self, name: str) -> bool:
-        return (self._store.job_folder(name) / "outcome.json").exists()
+    def _resize(self, situation: Situation, states: Mapping[str, JobState], now: float) -> None:
+        """One at a time. Its steps resume from their journals, in a Job of the width that is due."""
+        names = [job.name for job in worth_resizing(situation) if states[job.name] == JobState("running")]
+        self._misfit_since = {name: self._misfit_since.get(name, now) for name in names}
+        for name in [name for name in names if now - self._misfit_since[name] >= _RESIZE_SECONDS][:1]:
+            self._endings.close(name, "It makes way for a Job with another number of replicas.")
 
-    def _report(self, live: Live) -> None:
-        changed = live.model_copy(update={"time": self._live.time}) != self._live
-        if changed or live.time - self._live.time > _HEARTBEAT_SECONDS:
-            write_record(self._store.root / "live.json", live)
-            self._live = live
+    def _start(self, unnamed: Job, failures: Mapping[str, Mapping[str, Failure]]) -> str:
+        setbacks = Counter[Cause]()
+        for step in unnamed.steps:
+            setbacks |= Counter(failure.cause for failure in failures.get(step.key, {}).values())
+        job = name_job(
+            unnamed, self._runtime.prefix, lambda name: is_spent(self._store, name) or name in self.live.jobs
+        )
+        job.created, job.site, job.setbacks = time.time_ns(), self._runtime.revision, dict(setbacks)
+        self._store.add_job(job)
+        try:
+            self._runtime.start(job)
+        except UserError as error:
+            for step in job.steps:
+                self._store.record_failure(step.key, job.name, Failure(message=str(error), permanent=True))
+            self._endings.close(job.name, str(error))
+        assert self._open is not None
+        self._open.add(job.name)
+        return job.name

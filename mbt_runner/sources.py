@@ -8,12 +8,14 @@ from mbt_runner.hashes import remembered_sha256
 from mbt_runner.pins import Pin, RepoKind
 from mbt_runner.spec.models import ModelSpec, SourceSpec
 from mbt_stages.errors import UserError
-from mbt_stages.model import Weights
+from mbt_stages.model import REPO_PATTERN, Weights
 from mbt_stages.stages.load import Source
-from mbt_stages.weights import MODEL_FILES
+from mbt_stages.weights import CODE_FILES, MODEL_FILES
 
 UNRESOLVED = "unresolved"
 """Stands for a commit that is not known."""
+
+_OR_LOCAL = {"model": "Write a folder as ./name.", "dataset": "Give a file as its `path`."}
 
 FindPin = Callable[[RepoKind, str, str], Pin]
 
@@ -40,7 +42,8 @@ class Sources:
 
     def weights(self, model: ModelSpec) -> Weights:
         if (folder := Path(model.model)).is_absolute():
-            paths = sorted(path for pattern in MODEL_FILES for path in folder.glob(pattern))
+            patterns = [*MODEL_FILES, *[CODE_FILES] * bool(model.trust_remote_code)]
+            paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
             size = sum(path.stat().st_size for path in paths if path.suffix == ".safetensors")
             return Weights(name=folder.name, size=size, files={path.name: self._hash(path) for path in paths})
         pin = self._pin("model", model.model, model.revision)
@@ -60,6 +63,8 @@ class Sources:
         return self._hashes[path]
 
     def _pin(self, kind: RepoKind, repo: str, revision: str | None) -> Pin:
+        if not re.match(REPO_PATTERN, repo):
+            raise UserError(f"'{repo}' is not the name of a {kind} on the hub. {_OR_LOCAL[kind]}")
         wanted = (kind, repo, revision or "main")
         if wanted not in self._pins:
             self._pins[wanted] = Pin(commit=UNRESOLVED, size=size_from_name(repo))

@@ -2,14 +2,33 @@ import os
 import shutil
 
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 from hypothesis import settings
 
+from cluster import merged, restricted_namespace
+from faults import Faults
 from mbt_stages.weights import download
 from models import STUDENT, save_toy_model
 from support import ROOT, Bench, Script, lacking, write_toy_spec
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
+
+_SLOWEST_FIRST = ["test_cluster", "test_whole_paper", "test_local", "test_engines"]
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # threads that outnumber the cores wait by spinning
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(os.cpu_count() // int(workers), 1)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests run on one worker. So do all that use the cluster, since one restarts its API server."""
+
+    def group(item):
+        return next((name for name in _SLOWEST_FIRST if item.path.stem.startswith(name)), item.path.stem)
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: [*_SLOWEST_FIRST, group(item)].index(group(item)))
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -72,3 +91,37 @@ def scripted(toy_spec, toy_model, tmp_path, monkeypatch):
         return Bench(tmp_path / "store", spec, f"judge={toy_model}", *changes, **options), script
 
     return make
+
+
+@pytest.fixture
+def empty():
+    with restricted_namespace() as space:
+        yield space
+
+
+@pytest.fixture(scope="session")
+def installed_lab():
+    """Its nodes have one GPU each, and its offline cache is this machine's."""
+    with restricted_namespace() as space:
+        common = {"accessModes": ["ReadOnlyMany"], "storageClassName": space.name}
+        volume = {**common, "capacity": {"storage": "1Gi"}, "hostPath": {"path": HF_HUB_CACHE}}
+        claim = {**common, "resources": {"requests": {"storage": "1Gi"}}}
+        for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
+            space.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": space.name}, "spec": spec})
+        site = {"pools": [{"perNode": 1, "budget": 4}], "hub": {"cacheClaim": space.name, "offline": True}}
+        space.values = merged(space.values, {"site": site})
+        space.install()
+        yield space
+        space.call("kubectl", "delete", "pv", space.name, "--wait=false")
+
+
+@pytest.fixture
+def lab(installed_lab):
+    yield installed_lab
+    installed_lab.clear()
+    Faults(installed_lab).reset()
+
+
+@pytest.fixture
+def faults(lab):
+    return Faults(lab)

@@ -1,37 +1,20 @@
 """Trains as the stages do, in one process or under torchrun, and saves what each update saw and computed."""
 
 import os
-from dataclasses import replace
 
 import pytest
 import torch
-from accelerate.state import AcceleratorState, DistributedType, PartialState
 from accelerate.utils import gather_object
 from torch.distributed.tensor import DTensor
 from transformers import TrainerCallback
 
-from mbt_stages.training import grpo, sft, trainer
+from in_pods.sharding import shard_on_the_cpu
+from mbt_stages.training import grpo, sft
 from mbt_stages.training.harness import Harness
 from mbt_stages.training.launch import launch
 from support import ROOT
 
 RECORD = "record.pt"
-
-
-def shard_on_the_cpu(patch):
-    """FSDP itself runs on CPUs. Accelerate and our layout choose it only for GPUs."""
-    set_up, lay_out = AcceleratorState.__init__, trainer.lay_out
-
-    def with_fsdp(state, *arguments, fsdp_plugin=None, **options):
-        set_up(state, *arguments, fsdp_plugin=fsdp_plugin, **options)
-        if fsdp_plugin:
-            state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
-            state.fsdp_plugin = fsdp_plugin
-            if state.mixed_precision != "no":
-                fsdp_plugin.set_mixed_precision(state.mixed_precision)
-
-    patch.setattr(AcceleratorState, "__init__", with_fsdp)
-    patch.setattr(trainer, "lay_out", lambda *given: replace(lay_out(*given), strategy="shard"))
 
 
 def _whole(tensor):
@@ -43,7 +26,7 @@ def _train(settings, attempt):
     harness = Harness(attempt, settings.options, settings.seed)
     with pytest.MonkeyPatch.context() as patch:
         if os.environ.get("TEST_SHARDED"):
-            shard_on_the_cpu(patch)
+            shard_on_the_cpu(patch.setattr)
         made, summary = (grpo if attempt.step.stage == "grpo" else sft).build_trainer(settings, harness)
 
         class Record(TrainerCallback):

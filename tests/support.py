@@ -1,5 +1,6 @@
 """What tests share: where things are, and ways to run a spec."""
 
+import getpass
 import json
 import os
 import socket
@@ -11,8 +12,11 @@ from pathlib import Path
 import pytest
 
 from mbt_runner.capacity import Capacity
-from mbt_runner.cli.apply import upload
+from mbt_runner.cli.preflight import upload
 from mbt_runner.compiler import compile_spec
+from mbt_runner.endings import Endings
+from mbt_runner.experiment import CellRecord, Experiment
+from mbt_runner.graph import Graph
 from mbt_runner.lab import Lab
 from mbt_runner.pins import Pin
 from mbt_runner.schedule import simulate
@@ -21,15 +25,16 @@ from mbt_runner.spec.load import load_spec
 from mbt_runner.spec.smoke import rehearsal
 from mbt_stages.attempt import Attempt
 from mbt_stages.engines.interface import Completion
-from mbt_stages.stages import STAGES
+from mbt_stages.settings import digest
+from mbt_stages.stages import STAGES, check
 from mbt_stages.store import Store
 from mbt_stages.worker import Worker
 
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
 MBT_RUN = str(Path(sys.executable).with_name("mbt-run"))
-NO_GPU = Capacity(gpus=0, per_node=0, memory_gib=0)
-EIGHT_GPUS = Capacity(gpus=8, per_node=8, memory_gib=80)
+NO_GPU = Capacity.alike(0, 0)
+EIGHT_GPUS = Capacity.alike(8, 80)
 
 
 def lacking(resource, reason):
@@ -79,9 +84,9 @@ def mbt_run(*arguments, **options):
     return subprocess.run([MBT_RUN, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
 
 
-def eventually(check, seconds=120, pause=0.05):
+def eventually(look, seconds=120, pause=0.05):
     deadline = time.monotonic() + seconds
-    while not (result := check()):
+    while not (result := look()):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
         time.sleep(pause)
     return result
@@ -102,6 +107,26 @@ def compiled(spec, *settings, capacity=EIGHT_GPUS):
     return compile_spec(loaded, loaded.cells, Sources(fixed_pin), capacity)
 
 
+def compiled_for(lab, spec, *settings, smoke=False):
+    """With its files uploaded."""
+    loaded = load_spec(spec, settings)
+    loaded = rehearsal(loaded) if smoke else loaded
+    sources = Sources(lambda *wanted: lab.pin(*wanted, update=False, keep=True))
+    experiment = compile_spec(loaded, loaded.cells, sources, lab.capacity())
+    upload(lab, sources.files)
+    return experiment
+
+
+def trivial_experiment(name, length):
+    """A chain of real steps that have nothing to do, and each need a Job."""
+    graph, keys = Graph(), [f"check-{digest(name, number)}" for number in range(length)]
+    for number, key in enumerate(keys):
+        graph.add(f"{name}/{number}", check.STAGE, check.Check(prompts=[]), {}, key=key)
+        graph.steps[key].after = keys[:number][-1:]
+    cell = CellRecord(scale="s", method="m", seed=0, params={}, steps=keys, checkpoint=None, evaluations={})
+    return Experiment(name=name, spec_digest="", views=[], cells=[cell], steps=graph.steps)
+
+
 class Script:
     """Answers by a function of the request, and remembers what it was asked."""
 
@@ -117,15 +142,12 @@ class Script:
 class Bench:
     """Applies a spec to a store, and runs its real stages in the test's own process."""
 
-    def __init__(self, folder, spec, *settings, smoke=False):
+    def __init__(self, folder, spec, *settings, smoke=False, user=None):
+        user = user or getpass.getuser()
         self.store = Store(folder)
         self.lab = Lab(self.store, lambda: NO_GPU)
-        loaded = load_spec(spec, settings)
-        loaded = rehearsal(loaded) if smoke else loaded
-        sources = Sources(lambda *wanted: self.lab.pin(*wanted, update=False, keep=True))
-        self.experiment = compile_spec(loaded, loaded.cells, sources, NO_GPU)
-        upload(self.lab, sources.files)
-        self.lab.apply(self.experiment)
+        self.experiment = compiled_for(self.lab, spec, *settings, smoke=smoke)
+        self.lab.apply(self.experiment, user, False)
 
     def step(self, ending):
         return next(step for step in self.experiment.steps.values() if step.name.endswith(ending))
@@ -136,9 +158,11 @@ class Bench:
         for step in reversed(self.experiment.wanted_steps()):
             wanted.update(step.needs if step.key in wanted else ())
         steps = [step for step in self.experiment.wanted_steps() if step.key in wanted]
-        for job in simulate([steps], self.store.finished(), "test"):
+        for job in simulate([steps], self.store.finished(), "test", NO_GPU.pools):
             self.store.add_job(job)
-            if not Worker(self.store, job).run():
+            is_fine = Worker(self.store, job).run()
+            Endings(self.store, None).close(job.name, "ended")
+            if not is_fine:
                 break
         return self
 

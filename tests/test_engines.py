@@ -54,7 +54,7 @@ def folder(small_model, tmp_path_factory):
 
 
 @contextmanager
-def opened(request, name, replicas=1):
+def opened(request, name):
     options = EngineOptions(enforce_eager=True)
     model = Model(weights=Weights(name="small", size=1), engine=name, context=CONTEXT, engine_options=options)
     with pytest.MonkeyPatch.context() as patch:
@@ -63,7 +63,7 @@ def opened(request, name, replicas=1):
             command.write_text(f'#!/bin/sh\nexec {shlex.join(wrapper)} vllm "$@"\n')
             command.chmod(0o755)
             patch.setenv("PATH", str(command.parent), prepend=os.pathsep)
-        with open_engine(request.getfixturevalue("folder"), model, replicas) as made:
+        with open_engine(request.getfixturevalue("folder"), model) as made:
             yield made
 
 
@@ -164,17 +164,6 @@ def test_a_wrong_guess_at_a_loop_changes_nothing(engine, monkeypatch):
         )
     [loop] = ask(engine, ["Think. [loop]"], sampling)
     assert loop.final == LOOP * 20
-
-
-@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs no GPU, or two")
-def test_replicas_share_the_requests(request):
-    with opened(request, "vllm", replicas=2) as engine:
-        used, unrecorded = Counter(), engine._ask
-        engine._ask = lambda client, *rest: used.update([client.base_url]) or unrecorded(client, *rest)
-        assert {done.final for done in ask(engine, [CAPITAL] * 4, Sampling(temperature=0.0, max_tokens=2))} == {
-            "The capital"
-        }
-    assert list(used.values()) == [2, 2]
 
 
 def test_the_batched_loop_equals_transformers_generate_one_at_a_time(small_model):

@@ -1,19 +1,23 @@
 """Pins and hub datasets, through the real clients, against a small hub on loopback."""
 
-import hashlib
 import io
 import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlparse
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from huggingface_hub import snapshot_download
 
-from mbt_stages.store import Store
-from support import mbt_run
+from hub import CARD, serving
+from mbt_stages.attempt import Attempt
+from mbt_stages.stages import download
+from mbt_stages.store import CHECKPOINT, Store
+from support import mbt_run, trivial_experiment
 
 
 def parquet(answer):
@@ -23,65 +27,22 @@ def parquet(answer):
     return data.getvalue()
 
 
-CARD = {"configs": [{"config_name": "distractor", "data_files": [{"split": "validation", "path": "dev.parquet"}]}]}
 COMMITS = {
     commit: {"README.md": f"---\n{json.dumps(CARD)}\n---\n".encode(), "dev.parquet": parquet(answer)}
     for commit, answer in (("a" * 40, "yes"), ("b" * 40, "no"))
 }
 
 
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        path = unquote(urlparse(self.path).path)
-        commit = next((commit for commit in COMMITS if commit in path), self.server.main)
-        files, name = COMMITS[commit], path.rpartition("/")[2]
-        listing = [{"type": "file", "path": name, "size": len(data), "oid": commit} for name, data in files.items()]
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if "lab/gated" in path:
-            self.reply(401, b"", **{"X-Error-Code": "GatedRepo"})
-        elif "lab/qa" not in path:
-            self.reply(404, b"", **{"X-Error-Code": "RepoNotFound"})
-        elif "/resolve/" in path and name in files:
-            self.reply(200, files[name], ETag=hashlib.sha256(files[name]).hexdigest(), **{"X-Repo-Commit": commit})
-        elif path.endswith(f"/tree/{commit}") or "/paths-info/" in path:
-            self.reply(200, json.dumps(listing).encode())
-        elif "/resolve/" in path or "/tree/" in path:
-            self.reply(404, b"", **{"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
-        else:
-            info = {
-                "id": "lab/qa",
-                "sha": commit,
-                "cardData": CARD,
-                "siblings": [{"rfilename": name} for name in files],
-            }
-            self.reply(200, json.dumps(info).encode())
-
-    do_HEAD = do_POST = do_GET
-
-    def reply(self, status, body, **headers):
-        self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def hub(toy_spec, tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.main = "a" * 40
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving({"lab/qa": COMMITS}) as server:
         env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf")}
+        env |= {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hf")}
         env |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_XET": "1", "HF_DATASETS_OFFLINE": "0"}
         source = ["--set", "datasets.test={hub: lab/qa, config: distractor, split: validation}", "--only", "base"]
         server.run = lambda command, *more: mbt_run(command, toy_spec, *source, *more, cwd=tmp_path, env=env)
+        server.env = env
         yield server
-        server.shutdown()
 
 
 def test_a_branch_is_pinned_at_first_use_and_moves_only_on_update(hub, tmp_path):
@@ -115,3 +76,36 @@ def test_what_the_hub_lacks_gets_one_message(hub, change, message):
     result = hub.run("apply", "--set", change)
     assert (result.returncode, result.stderr.count(message)) == (1, 1), result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_an_offline_cache_serves_a_dataset_that_the_hubs_own_command_fetched(hub, tmp_path):
+    fetch = [Path(sys.executable).with_name("hf"), "download", "lab/qa", "--repo-type=dataset"]
+    subprocess.run(fetch, env=hub.env, check=True, capture_output=True)
+    script = """
+from mbt_runner.pins import look_up
+from mbt_stages.stages.load import Source, records_of
+commit = look_up("dataset", "lab/qa", "main").commit
+source = Source(name="", hub="lab/qa", commit=commit, config="distractor", split="validation")
+print(commit, records_of(source, None)[0])
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], env=hub.env | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True
+    )
+    assert run.stdout.startswith("a" * 40) and "'answer': 'yes'" in run.stdout, run.stderr
+
+
+def test_a_download_goes_on_from_the_files_that_an_earlier_attempt_finished(tmp_path, monkeypatch):
+    files, store = {"config.json": b"{}", "model.safetensors": b"weights", "model.onnx": b"unused"}, Store(tmp_path)
+    [step] = trivial_experiment("x", 1).steps.values()
+    first, second = (Attempt(store, "job", step, store.attempts(step.key) / name, None) for name in "12")
+    for folder in (first.output / CHECKPOINT, second.output):
+        folder.mkdir(parents=True)
+    (first.output / CHECKPOINT / "model.safetensors").write_bytes(b"weights")
+    with serving({"lab/toy": {"c" * 40: files}}) as server:
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(
+            "huggingface_hub.snapshot_download", partial(snapshot_download, endpoint=server.url, token=False)
+        )
+        download.run(download.Download(hub="lab/toy", commit="c" * 40, size=7), second)
+    assert list(server.downloads) == ["config.json"]
+    assert sorted(path.name for path in (second.output / CHECKPOINT).iterdir()) == ["config.json", "model.safetensors"]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import signal
 import subprocess
 import urllib.request
@@ -29,6 +30,7 @@ def test_the_demo_trains_models_that_answer_unseen_questions_and_runs_nothing_tw
         assert table[method, "no_answer"] < table["base", "no_answer"]
     store = Store(tmp_path / ".mbt")
     assert {key.split("-")[0] for key in store.finished()} == {
+        "check",
         "load",
         "generate",
         "select",
@@ -88,7 +90,7 @@ def test_ctrl_c_and_kill_9_lose_nothing_and_leave_no_process(toy_spec, tmp_path)
     logs = mbt_run("logs", "toy", cwd=tmp_path).stdout
     whole = "".join(store.log(job.name).read_text() for job in store.jobs())
     assert "Finished" in logs
-    assert whole.count("\nFinished ") <= len(store.finished()) == len(expected.experiment.steps)
+    assert whole.count("\nFinished ") <= len(store.finished()) == len(expected.experiment.steps) + 1
     assert whole.count("Resuming from checkpoint") == 3
     torch.testing.assert_close(
         *(weights_of(s.step(sft) / CHECKPOINT) for s in (store, expected.store)), atol=1e-5, rtol=0
@@ -125,6 +127,19 @@ def test_a_filter_that_keeps_no_rows_stops_only_what_needs_it(toy_spec, tmp_path
         finally:
             for process in [*psutil.Process(ui.pid).children(recursive=True), ui]:
                 process.kill()
+
+
+def test_two_applies_at_once_and_replicas_as_processes_give_the_results_of_one(toy_spec, tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-a, 81920'; echo '1, GPU-b, 81920'")  # torch sees none
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    env.pop("CUDA_VISIBLE_DEVICES", None)
+    apply = [MBT_RUN, "apply", toy_spec, "--set=methods=[base]", "--set=students.toy.replicas=2"]
+    runs = [subprocess.Popen([*apply, f"--set=name={name}"], cwd=tmp_path, env=env) for name in "ab"]
+    assert [run.wait() for run in runs] == [0, 0]
+    store, expected = Store(tmp_path / ".mbt"), Bench(tmp_path / "alone", toy_spec, "methods=[base]").run()
+    assert list(store.rows(expected.step("/answer").key)) == expected.rows("/answer")
+    assert sorted(job.pods for job in store.jobs() for _ in job.steps) == [1, 1, 1, 2]
 
 
 def test_a_detached_run_makes_a_second_wait_and_can_be_cancelled(toy_spec, tmp_path):

@@ -202,7 +202,7 @@ def test_a_layer_keeps_a_little_less_than_the_estimate(shared, precision):
 def test_by_the_estimate_the_papers_runs_fit_with_no_tuning(shared, size, gpus, gib):
     with torch.device("meta"):
         shape = shape_of(AutoModelForCausalLM.from_config(qwen3(shared, size)), bfloat16=True, compiled=True)
-    assert Capacity(gpus=gpus, per_node=8, memory_gib=gib).for_training(2 * shape.parameters, 128, None) == gpus
+    assert Capacity.alike(gpus, gib).for_training(2 * shape.parameters, 128, None).gpus == gpus
     sft, grpo = lay_out(shape, gib * GIB, gpus, 32768, False), lay_out(shape, gib * GIB, gpus, 8192, True)
     assert (sft.limit >= 32768, grpo.limit >= 8192) == (True, True)
     assert grpo.rollout_share * gib * GIB > 4 * shape.parameters

@@ -13,8 +13,8 @@ from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 from pydantic import ValidationError
 from urllib3.exceptions import HTTPError
 
-from mbt_k8s.diagnose import Object
 from mbt_k8s.errors import ClusterError, RefusedError
+from mbt_k8s.obstacles import Object
 
 _TIMEOUT_SECONDS = (10, 30)
 _OR_LOCAL = "or run on this machine with --runtime local"
@@ -61,12 +61,30 @@ class Cluster:
     def batch(self) -> Any:
         return client.BatchV1Api(self.api)
 
-    def call(self, method: Callable[..., Any], *, tolerate: HTTPStatus | None = None, **arguments: Any) -> Object:
+    def user(self) -> str:
+        """Whom the API server takes the caller for. Anyone may ask."""
+        ask, review = client.AuthenticationV1Api(self.api).create_self_subject_review, {"kind": "SelfSubjectReview"}
+        reply = self.call_outside(
+            ask, body={**review, "apiVersion": "authentication.k8s.io/v1"}, tolerate=HTTPStatus.FORBIDDEN
+        )
+        return str(reply["status"]["userInfo"]["username"]) if reply else ""
+
+    def nodes(self) -> list[Object]:
+        """None, for a user who may not see them."""
+        return list(self.call_outside(self.core.list_node, tolerate=HTTPStatus.FORBIDDEN).get("items", []))
+
+    def quotas(self) -> list[Object]:
+        return list(self.call(self.core.list_namespaced_resource_quota, tolerate=HTTPStatus.FORBIDDEN).get("items", []))
+
+    def call(self, method: Callable[..., Any], **arguments: Any) -> Object:
         """Calls a namespaced method of the client, and returns the reply as plain data."""
+        return self.call_outside(method, namespace=self.namespace, **arguments)
+
+    def call_outside(
+        self, method: Callable[..., Any], *, tolerate: HTTPStatus | None = None, **arguments: Any
+    ) -> Object:
         try:
-            reply = method(
-                namespace=self.namespace, _preload_content=False, _request_timeout=_TIMEOUT_SECONDS, **arguments
-            )
+            reply = method(_preload_content=False, _request_timeout=_TIMEOUT_SECONDS, **arguments)
             found: Object = json.loads(reply.data)
         except client.ApiException as error:
             if error.status == tolerate:

@@ -7,3 +7,7 @@ class ClusterError(Exception):
 
 class RefusedError(ClusterError):
     """The API server will never accept this object."""
+
+
+class NotInstalledError(ClusterError):
+    """The namespace has no pod of one of the chart's components."""

@@ -14,8 +14,8 @@ from kubernetes.stream.ws_client import create_websocket, get_websocket_url
 from websocket import ABNF, WebSocketException
 
 from mbt_k8s.connection import Cluster
-from mbt_k8s.diagnose import why_pending
-from mbt_k8s.errors import ClusterError
+from mbt_k8s.errors import ClusterError, NotInstalledError
+from mbt_k8s.obstacles import why_pending
 from mbt_k8s.render import selector
 
 _TIMEOUT_SECONDS = 300
@@ -32,7 +32,7 @@ class Forward:
         listed = cluster.call(cluster.core.list_namespaced_pod, label_selector=selector(self._component))["items"]
         pods = [pod for pod in listed if not pod["metadata"].get("deletionTimestamp")]
         if not listed:
-            raise ClusterError(
+            raise NotInstalledError(
                 f"The mbt chart is not installed in {where}. Run `helm install mbt charts/mbt -n {cluster.namespace}`, "
                 "choose another namespace with -n, or run on this machine with --runtime local."
             )
@@ -41,9 +41,9 @@ class Forward:
         for pod in pods:
             if any(container["ready"] for container in pod["status"].get("containerStatuses", [])):
                 return str(pod["metadata"]["name"])
-        cause = "".join(f" ({why})" for pod in pods[:1] if (why := why_pending(pod, "controller.image")))
+        cause = "".join(f" {why}" for pod in pods[:1] if (why := why_pending(pod, image_value="controller.image")))
         raise ClusterError(
-            f"The {self._component} in {where} is not ready{cause}. "
+            f"The {self._component} in {where} is not ready.{cause} "
             f"See `kubectl describe pods -n {cluster.namespace} -l {selector(self._component)}`."
         )
 

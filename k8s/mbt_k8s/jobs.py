@@ -9,7 +9,8 @@ from kubernetes import watch
 from ruamel.yaml import YAML
 
 from mbt_k8s.connection import Cluster
-from mbt_k8s.diagnose import JobState, Object, diagnose
+from mbt_k8s.diagnose import JobState, diagnose, is_short_of_pods
+from mbt_k8s.obstacles import Object
 from mbt_k8s.render import selector
 
 log = logging.getLogger(__name__)
@@ -39,13 +40,9 @@ class Jobs:
             cluster.call(cluster.core.list_namespaced_pod, label_selector=self._selector)["items"] if jobs else ()
         ):
             pods.get(pod["metadata"]["labels"].get("batch.kubernetes.io/job-name"), []).append(pod)
-        refusals = {} if all(pods.values()) else self._refusals()
-        return {
-            job["metadata"]["name"]: diagnose(
-                job, pods[job["metadata"]["name"]], refusals.get(job["metadata"]["uid"], "")
-            )
-            for job in jobs
-        }
+        is_starting = any(is_short_of_pods(job, pods[job["metadata"]["name"]]) for job in jobs)
+        warnings = self._warnings() if is_starting else {}
+        return {job["metadata"]["name"]: diagnose(job, pods[job["metadata"]["name"]], warnings) for job in jobs}
 
     def watch(self, on_change: Callable[[], None]) -> None:
         """Calls back whenever a Job's pod changes, for ever. Events carry no state, so a broken watch loses none."""
@@ -61,7 +58,8 @@ class Jobs:
                 log.warning("The watch broke, and starts again: %s", error)
                 time.sleep(5)
 
-    def _refusals(self) -> dict[str, str]:
-        events = self._cluster.call(self._cluster.core.list_namespaced_event, field_selector="reason=FailedCreate")
-        # What comes before "forbidden" names a pod, and differs at every try.
-        return {e["involvedObject"].get("uid"): e["message"].rpartition("forbidden: ")[2] for e in events["items"]}
+    def _warnings(self) -> dict[str, Object]:
+        """The latest event of each object, by its uid."""
+        events = self._cluster.call(self._cluster.core.list_namespaced_event, field_selector="type=Warning")["items"]
+        in_order = sorted(events, key=lambda event: event.get("lastTimestamp") or "")
+        return {event["involvedObject"].get("uid"): event for event in in_order}

@@ -2,25 +2,40 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from mbt_k8s.site import Site
+from mbt_k8s.site import Pool, Site
 
 APP = "mbt-runner"
+GANG = "mbt-runner/gang"
 
 
 @dataclass(frozen=True)
 class JobRequest:
+    """Amounts are for each pod."""
+
     name: str
     command: list[str]
-    gpus: int
     cpus: int
-    memory_gib: int
-    annotations: dict[str, str]
-    env: dict[str, str]
+    memory_mib: int
+    memory_limit_mib: int
+    shared_memory_mib: int
+    gpus: int = 0
+    pool: Pool | None = None
+    pods: int = 1
+    gang: bool = False
+    """Its pods work only together, so none is replaced alone. They reach the first at `leader_of`."""
+    annotations: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    uses_hub: bool = False
+    """Only such a Job gets the hub's token."""
+
+
+def leader_of(job: str, site: Site) -> str:
+    return f"{job}-0.{site.release}-peers"
 
 
 def labels(component: str, release: str | None = None) -> dict[str, str]:
@@ -52,4 +67,5 @@ def _template() -> Template:
 def render_job(job: JobRequest, site: Site) -> str:
     # A user with no passwd entry needs a name and a writable home, or torch's and vLLM's caches fail.
     env = {"USER": "mbt", "HOME": "/scratch", "TMPDIR": "/scratch", **job.env, **site.env}
-    return _template().render(job=job, site=site, env=env, labels=labels("job", site.release))
+    annotations = job.annotations | ({GANG: "true"} if job.gang else {})
+    return _template().render(job=job, site=site, env=env, labels=labels("job", site.release), annotations=annotations)

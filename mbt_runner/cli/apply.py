@@ -1,12 +1,10 @@
 """The apply command: check, record, run what is missing, and print the table."""
 
 import time
-import uuid
 from collections.abc import Set
 from contextlib import nullcontext
 from functools import partial
 from http.client import HTTPException
-from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
@@ -16,32 +14,23 @@ from mbt_runner import local_run
 from mbt_runner.capacity import Capacity
 from mbt_runner.cli.console import say
 from mbt_runner.cli.options import Options, tolerant_sources
+from mbt_runner.cli.preflight import check_fit, upload
 from mbt_runner.cli.progress import ProgressView
 from mbt_runner.cli.report import print_examples, print_tables
 from mbt_runner.cli.specs import Specs
 from mbt_runner.compiler import compile_spec
 from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
-from mbt_runner.schedule import by_key
+from mbt_runner.prepare import prepared
+from mbt_runner.ready import by_key
 from mbt_runner.sources import Sources
 from mbt_runner.spec.cells import Cell
 from mbt_runner.spec.load import LoadedSpec
 from mbt_runner.status import Status
 from mbt_stages.errors import UserError
+from mbt_stages.stages import STAGES
 
-_PART_BYTES = 4 * 2**20
 _POLL_SECONDS, _OUTAGE_SECONDS, _MLFLOW_SECONDS = 1, 300, 30
-
-
-def upload(lab: Lab, files: dict[str, Path]) -> None:
-    for sha in lab.missing_files(list(files)):
-        path, name = files[sha], uuid.uuid4().hex
-        size = path.stat().st_size
-        if size > 16 * _PART_BYTES:
-            say(f"Copying {path} to the store ({size / 2**20:.0f} MiB)")
-        with path.open("rb") as file:
-            for offset in range(0, max(size, 1), _PART_BYTES):
-                lab.upload(sha, name, offset, file.read(_PART_BYTES), last=offset + _PART_BYTES >= size)
 
 
 def _follow_cluster(lab: Lab, names: list[str], keys: Set[str], view: ProgressView) -> list[Status]:
@@ -57,7 +46,8 @@ def _follow_cluster(lab: Lab, names: list[str], keys: Set[str], view: ProgressVi
                 ) from error
         else:
             answered = time.monotonic()
-            if {step.key for status in statuses for step in status.steps} != keys:
+            found = {step.key for status in statuses for step in status.steps}
+            if {key for key in found if STAGES[key.partition("-")[0]].kind != "preparation"} != keys:
                 raise UserError(f"Another spec has been applied as {', '.join(names)}. Give this one its own `name`.")
             view.show(statuses)
             if any(status.state in ("running", "stopped") for status in statuses):
@@ -110,10 +100,13 @@ def apply(
     specs: Specs,
     detach: Annotated[bool, Option("--detach", help="Return once the run has been started.")] = False,
     update: Annotated[bool, Option("--update", help="Move pinned hub branches to their latest commits.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace a colleague's experiment of the same name.")] = False,
 ) -> None:
     """Run what is missing, show progress, and print the table."""
     loaded = options.load(specs)
     lab, store = options.lab(loaded), options.local_store() if options.is_local(loaded) else None
+    if cause := lab.trouble():
+        raise UserError(cause)
     capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=update, keep=True))
     experiments = [_compile(spec, cells, lab, sources, capacity) for spec, cells in options.narrowed(loaded)]
     names = [experiment.name for experiment in experiments]
@@ -123,11 +116,17 @@ def apply(
     capacity.check(missing)
     if store:
         local_run.check_installed(missing, capacity, say)
-    upload(lab, sources.files)
+    if missing:
+        site, checked = lab.site(), lab.history().checked
+        if site:
+            check_fit(options.cluster, site, experiments, finished)
+        downloads = bool(site and not site.hub.offline)
+        experiments = [prepared(experiment, finished, checked, downloads) for experiment in experiments]
 
     with local_run.alone_in(store, say) if store else nullcontext(0) as lock:
+        upload(lab, sources.files)
         for experiment in experiments:
-            lab.apply(experiment)
+            lab.apply(experiment, options.user(), force)
         say(f"{', '.join(names)}: {len(finished)} steps reused, {len(missing)} to run")
         if detach:
             if store:

@@ -1,4 +1,4 @@
-"""Commands on an experiment that has been applied: status, logs, cancel."""
+"""Commands on an experiment that has been applied: status, logs, cancel, delete."""
 
 import time
 from typing import Annotated
@@ -8,11 +8,12 @@ from typer import Argument, Option
 
 from mbt_runner.cli.console import print_columns, say
 from mbt_runner.cli.options import Json, Options
-from mbt_runner.cli.progress import STYLES, remark
+from mbt_runner.cli.progress import STYLES, duration, remark
 from mbt_runner.status import Status
 
 _HELP = "A spec's file, or an experiment's name."
 Target = Annotated[str, Argument(metavar="SPEC", help=_HELP)]
+Force = Annotated[bool, Option("--force", help="For everyone who has applied it, not only for you.")]
 
 
 def status(
@@ -32,7 +33,10 @@ def status(
         say(statuses[0].fault, "red")
     for found in statuses:
         left = [step for step in found.steps if step.state != "finished"]
-        print(f"{found.name}: {found.state}, {len(found.steps) - len(left)} of {len(found.steps)} steps finished")
+        facts = [found.state, f"{len(found.steps) - len(left)} of {len(found.steps)} steps finished"]
+        facts += [f"{found.gpu_hours:,.2f} GPU-hours used"]
+        facts += [f"about {duration(found.seconds_left)} left"] if found.seconds_left else []
+        print(f"{found.name}: {', '.join(facts)}" + (f" ({', '.join(found.users)})" if found.users else ""))
         # A step that only waits for another is no news, unless this experiment was asked for.
         if shown := [step for step in left if name or step.state in ("running", "failed") or step.stuck]:
             print_columns(((step.state, step.name, remark(step)) for step in shown), STYLES)
@@ -52,10 +56,10 @@ def logs(
     while True:
         going = follow and lab.status(name).state == "running"
         for part in lab.logs(name, step, read):
-            if part.job != last:
-                print(f"--- {part.job} ---")
+            if part.source != last:
+                print(f"--- {part.source} ---")
             print(part.text, end="", flush=True)
-            read[part.job], last = part.end, part.job
+            read[part.source], last = part.end, part.source
         if not going:
             break
         time.sleep(1)
@@ -63,9 +67,21 @@ def logs(
         say("No Job has written a log for these steps yet.")
 
 
-def cancel(options: Options, spec: Target) -> None:
+def cancel(options: Options, spec: Target, force: Force = False) -> None:
     """Stop an experiment. Finished work is kept, and steps that others want go on."""
     lab, name, _ = options.find(spec)
     assert name
-    lab.cancel(name)
-    say(f"Cancelled {name}. `mbt-run apply` takes it up again.")
+    if others := lab.cancel(name, options.user(), force):
+        say(f"{name} goes on for {', '.join(others)}. `--force` stops it for them too.", "yellow")
+    else:
+        say(f"Cancelled {name}. `mbt-run apply` takes it up again.")
+
+
+def delete(options: Options, spec: Target, force: Force = False) -> None:
+    """Stop an experiment and forget it. Its steps stay in the store until `gc`."""
+    lab, name, _ = options.find(spec)
+    assert name
+    if others := lab.delete(name, options.user(), force):
+        say(f"{name} stays for {', '.join(others)}. `--force` deletes it for them too.", "yellow")
+    else:
+        say(f"Deleted {name}. `mbt-run gc` frees what no other experiment needs.")

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from mbt_k8s.errors import ClusterError
-from mbt_runner.cli import apply, experiments, report, score, specs, ui
+from mbt_runner.cli import apply, experiments, gc, report, score, specs, ui
 from mbt_runner.cli.console import say
 from mbt_runner.cli.options import with_options
 from mbt_stages.errors import UserError
@@ -25,6 +25,8 @@ for command in (
     experiments.logs,
     experiments.cancel,
     report.report,
+    experiments.delete,
+    gc.gc,
     ui.ui,
 ):
     app.command()(with_options(command))

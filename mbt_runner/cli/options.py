@@ -1,23 +1,24 @@
 """The options that commands share, and the spec and store that they lead to."""
 
+import getpass
 import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 from mbt_runner.api import PORT, remote_lab
+from mbt_runner.experiment import NAME_PATTERN
 from mbt_runner.lab import Lab
 from mbt_runner.runtimes.local import capacity_of, find_gpus
 from mbt_runner.sources import Sources
 from mbt_runner.spec.cells import Cell
 from mbt_runner.spec.load import LoadedSpec, load_spec
 from mbt_runner.spec.narrow import narrow
-from mbt_runner.spec.schema import NAME_PATTERN
 from mbt_runner.spec.smoke import rehearsal, smoke_name
 from mbt_stages.errors import UserError
 from mbt_stages.store import Store
@@ -87,6 +88,12 @@ class Options:
     def local_store(self) -> Store:
         return Store(self.store or DEFAULT_STORE)
 
+    def user(self) -> str:
+        """The login name and, once a cluster is in use, the name there: a lab may share either."""
+        names = dict.fromkeys([getpass.getuser(), self.cluster.user() if "cluster" in vars(self) else ""])
+        return re.sub(r"[^\w.@:+-]|^\W", "_", "+".join(filter(None, names)), flags=re.ASCII)[:200]
+
+    @cached_property
     def cluster(self) -> "Cluster":
         from mbt_k8s.connection import Cluster
 
@@ -97,7 +104,7 @@ class Options:
             return Lab(self.local_store(), lambda: capacity_of(find_gpus()))
         from mbt_k8s.forward import Forward
 
-        return remote_lab(Forward(self.cluster(), "controller", PORT).http)
+        return remote_lab(Forward(self.cluster, "controller", PORT).http)
 
     def find(self, target: str | None) -> tuple[Lab, str | None, LoadedSpec | None]:
         """For a command that takes a spec's file or an experiment's name: the lab, the name, and the spec if any."""

@@ -16,8 +16,14 @@ from mbt_runner.status import STARTING, Status, StepStatus
 STYLES = {"finished": "green", "running": "cyan", "failed": "red", "blocked": "red", "waiting": "dim"}
 
 
+def duration(seconds: float) -> str:
+    unit, size = ("days", 86400) if seconds > 172800 else ("h", 3600) if seconds > 5400 else ("min", 60)
+    return f"{seconds / size:.{int(unit != 'min')}f} {unit}" if seconds >= 90 else f"{seconds:.0f} s"
+
+
 def remark(step: StepStatus) -> str:
-    return f"{step.done}/{step.total}" if step.total else step.detail
+    left = "" if step.seconds_left is None else f", {duration(step.seconds_left)} left"
+    return f"{step.done}/{step.total}{left}  {step.detail}".strip() if step.total else step.detail
 
 
 class ProgressView:
@@ -45,11 +51,11 @@ class ProgressView:
             if step.state == "running" and not err.is_terminal:
                 news = "running"
             if step.stuck:
-                news = f"waiting ({step.detail})"
-            if news and (step.key, news) not in self._told:
-                self._told.add((step.key, news))
-                found = f" {step.detail}" if step.state == "finished" and step.detail else ""
-                say(f"{clock}  {news:8}  {step.name}{found}", STYLES[step.state])
+                news = "held up"
+            found = f": {step.detail}" if step.stuck else f" {step.detail}".rstrip() * (step.state == "finished")
+            if news and (told := (step.key, found if step.stuck else news)) not in self._told:
+                self._told.add(told)
+                say(f"{clock}  {news:8}  {step.name}{found}", "yellow" if step.stuck else STYLES[step.state])
         grid = Table.grid(padding=(0, 2))
         for step in steps:
             if step.state == "running" or step.detail == STARTING:

@@ -56,9 +56,9 @@ def render(
     """Print the Kubernetes Jobs that a spec compiles to, offline."""
     [(loaded, cells)] = options.narrowed(options.load([spec]))
     where = Site.from_values(read_text(site), str(site)) if site else Site()
-    steps = compile_spec(loaded, cells, Sources(None), Capacity.of(where)).wanted_steps()
+    steps = compile_spec(loaded, cells, Sources(None), Capacity(gpu_pools=where.pools)).wanted_steps()
     unknown = unresolved(steps)
-    for job in simulate([steps], set(), where.release):
+    for job in simulate([steps], set(), where.release, where.pools):
         print("---", manifest(job, where, placeholder=any(step.key in unknown for step in job.steps)), sep="\n")
 
 
@@ -70,7 +70,7 @@ def _plan(options: Options, specs: list[LoadedSpec], lab: Lab) -> Plan:
     applied = lab.names()
     earlier = [lab.experiment(experiment.name) for experiment in experiments if experiment.name in applied]
     prefix = LocalRuntime.prefix if options.is_local(specs) else Site().release
-    return make_plan(experiments, earlier, lab.history(), prefix)
+    return make_plan(experiments, earlier, lab.history(), prefix, capacity)
 
 
 def _hours(hours: float) -> str:
@@ -96,7 +96,7 @@ def plan(options: Options, specs: Specs, as_json: Json = False) -> None:
     except ClusterError as error:
         say(f"{error}\nThis plan is for an empty store and the chart's defaults.", "yellow")
         with TemporaryDirectory() as empty:
-            made = _plan(options, loaded, Lab(Store(Path(empty)), lambda: Capacity.of(Site())))
+            made = _plan(options, loaded, Lab(Store(Path(empty)), lambda: Capacity(gpu_pools=Site().pools)))
     if as_json:
         print(made.model_dump_json(indent=2))
         return

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from mbt_k8s.errors import ClusterError, NotInstalledError
 from mbt_runner import local_run
 from mbt_runner.cli.console import say
 from mbt_runner.cli.options import Options
@@ -22,17 +23,24 @@ def ui(
     port: Annotated[int, Option(min=1, max=65535)] = MLFLOW_PORT,
 ) -> None:
     """Serve MLflow on this machine, to compare runs."""
-    is_local = options.is_local(options.load([spec]) if spec else [])
+    loaded = options.load([spec]) if spec else []
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise UserError(f"Port {port} cannot be used: {error.strerror}. Choose another with --port.") from error
     address = f"MLflow is at http://127.0.0.1:{port} until Ctrl-C."
-    if not is_local:
+    if not options.is_local(loaded):
         from mbt_k8s.forward import Forward
 
-        forward = Forward(options.cluster(), "mlflow", MLFLOW_PORT)
-        forward.find_pod()
+        forward = Forward(options.cluster, "mlflow", MLFLOW_PORT)
+        try:
+            forward.find_pod()
+        except NotInstalledError:
+            site = options.lab(loaded).site()
+            if not (site and site.external_mlflow.url):
+                raise ClusterError("MLflow has no pod. See `kubectl describe deployments`.") from None
+            say(f"This lab has an MLflow server of its own: {site.external_mlflow.url}")
+            return
         say(address)
         forward.serve(listener)
         return
@@ -41,7 +49,8 @@ def ui(
     if not store.finished():
         raise UserError(f"{store.root} has no results yet. Run `mbt-run apply` first, or name a store with --store.")
     local_run.require("mlflow")
-    from mbt_stages.tracking.runs import artifact_root, local_database
+    from mbt_stages.tracking.receipts import artifact_root
+    from mbt_stages.tracking.runs import local_database
 
     server = ["server", "--host=127.0.0.1", f"--port={port}", "--workers=1", "--no-serve-artifacts"]
     server += [

@@ -25,7 +25,9 @@ def sampling_for(decoding: Decoding, model: ModelSpec) -> Sampling:
 
 
 def loaded_as(spec: ModelSpec, weights: Weights) -> Model:
-    return Model(weights=weights, **{name: getattr(spec, name) for name in Loading.model_fields})
+    given = {name: getattr(spec, name) for name in Loading.model_fields}
+    given["trust_remote_code"] = spec.trust_remote_code or None  # so that off has one key
+    return Model(weights=weights, **given)
 
 
 class Builder:
@@ -97,12 +99,11 @@ class Builder:
     ) -> str:
         """A step that runs a model without training it."""
         weights = weights or self.sources.weights(model)
-        gpus = self.capacity.for_generation(weights.size, model.gpus)
+        size = self.capacity.for_generation(weights.size, model.gpus)
         gathers = isinstance(model, JudgeSpec)  # the teacher is one too
-        on_vllm = stage.kind == "inference" and model.engine != "transformers"
-        most = self.capacity.replicas(gpus, model.replicas) if on_vllm else 1
+        replicas = model.replicas if stage.kind == "inference" else 1
         loaded = loaded_as(model, weights)
-        return self.graph.add(name, stage, settings, inputs, loaded, gpus, gathers=gathers, most_replicas=most)
+        return self.graph.add(name, stage, settings, inputs, loaded, size, gathers=gathers, replicas=replicas)
 
     def generating(self, conversation: Conversation, sampling: Sampling, seed: int) -> generate.Generate:
         share = self.spec.max_failed_share

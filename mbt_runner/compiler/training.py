@@ -1,5 +1,6 @@
 """A cell's SFT and GRPO steps. A smoke run keeps the real run's GPUs, and shrinks the batch to a few rows on each."""
 
+from mbt_runner.capacity import Size
 from mbt_runner.compiler.builder import Builder, loaded_as
 from mbt_runner.spec.cells import Cell
 from mbt_stages.attempt import S, Stage
@@ -14,23 +15,23 @@ _SMOKE_ROWS = 16
 
 def sft_step(builder: Builder, cell: Cell, traces: str) -> Weights:
     options, start = cell.sft, builder.sources.weights(builder.spec.students[cell.scale])
-    gpus = builder.capacity.for_training(start.size, options.batch_size, options.gpus)
+    size = builder.capacity.for_training(start.size, options.batch_size, options.gpus)
     if builder.smoke:
-        batch = min(options.batch_size, _SMOKE_ROWS * gpus)
+        batch = min(options.batch_size, _SMOKE_ROWS * size.gpus)
         options = options.model_copy(update={"batch_size": batch})
     turn = builder.user_with_ratio() if cell.recipe.prune == "tokenskip" else builder.user("student")
     settings = sft.Sft(options=options, conversation=Conversation.of(turn), seed=cell.seed, smoke=builder.smoke)
     return _train(
-        builder, cell, sft.STAGE, settings, start, gpus, questions=builder.trace_questions(cell), traces=traces
+        builder, cell, sft.STAGE, settings, start, size, questions=builder.trace_questions(cell), traces=traces
     )
 
 
 def grpo_step(builder: Builder, cell: Cell, start: Weights) -> Weights:
     cap = builder.spec.students[cell.scale].capped(cell.grpo.max_tokens)
     options = cell.grpo.model_copy(update={"max_tokens": cap})
-    gpus = builder.capacity.for_training(start.size, options.prompts_per_update, options.gpus)
+    size = builder.capacity.for_training(start.size, options.prompts_per_update, options.gpus)
     if builder.smoke:
-        batch = min(options.prompts_per_update, 2 * gpus)
+        batch = min(options.prompts_per_update, 2 * size.gpus)
         options = options.model_copy(update={"steps": SMOKE_UPDATES, "batch_size": batch, "update_size": batch})
     settings = grpo.Grpo(
         options=options,
@@ -39,12 +40,12 @@ def grpo_step(builder: Builder, cell: Cell, start: Weights) -> Weights:
         seed=cell.seed,
         smoke=builder.smoke,
     )
-    return _train(builder, cell, grpo.STAGE, settings, start, gpus, questions=builder.questions())
+    return _train(builder, cell, grpo.STAGE, settings, start, size, questions=builder.questions())
 
 
 def _train(
-    builder: Builder, cell: Cell, stage: Stage[S], settings: S, start: Weights, gpus: int, **inputs: str
+    builder: Builder, cell: Cell, stage: Stage[S], settings: S, start: Weights, size: Size, **inputs: str
 ) -> Weights:
     model = loaded_as(builder.spec.students[cell.scale], start).model_copy(update={"quantization": None})
-    key = builder.graph.add(f"{cell.name}/{stage.name}", stage, settings, inputs, model, gpus)
+    key = builder.graph.add(f"{cell.name}/{stage.name}", stage, settings, inputs, model, size)
     return Weights(name=builder.graph.steps[key].name, size=start.size, step=key)

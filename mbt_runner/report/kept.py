@@ -27,9 +27,11 @@ def fresh_report(store: Store, experiment: Experiment) -> Report:
 
 def kept_report(store: Store, experiment: Experiment) -> Report:
     """It is made again if the experiment, its steps or the code that measures them has changed."""
-    finished = sorted(experiment.steps.keys() & store.finished())
+    keys = {key for cell in experiment.cells for key in cell.steps}
+    finished = sorted(keys & store.finished())
     basis = digest(
-        experiment.model_dump_json(),
+        experiment.model_dump_json(exclude={"steps"}),
+        [experiment.steps[key].name for key in sorted(keys)],
         {key: (store.step(key) / MANIFEST).stat().st_mtime_ns for key in finished},
         {key: sorted(jobs) for key, jobs in store.failures().items() if key in experiment.steps},
         [max(path.stat().st_mtime_ns for path in Path(p.__path__[0]).rglob("*.py")) for p in (mbt_runner, mbt_stages)],
@@ -39,5 +41,6 @@ def kept_report(store: Store, experiment: Experiment) -> Report:
         if (kept := read_record(path, _Kept)) and kept.basis == basis:
             return kept.report
     report = fresh_report(store, experiment)
-    write_record(path, _Kept(basis=basis, report=report))
+    with suppress(OSError):  # a full store still reports
+        write_record(path, _Kept(basis=basis, report=report))
     return report

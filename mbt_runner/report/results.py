@@ -8,12 +8,12 @@ import numpy as np
 
 from mbt_runner.experiment import CellRecord, Experiment, View, ViewRow
 from mbt_runner.graph import with_ancestors
+from mbt_runner.ready import given_up
 from mbt_runner.report.bootstrap import RESAMPLES, interval, within_noise
 from mbt_runner.report.equations import Floats
 from mbt_runner.report.measure import Measured, Measurer, Statistic, against_base
 from mbt_runner.report.metrics import METRICS, rubrics_for
 from mbt_runner.report.model import Estimate, Report, Result, ResultRow
-from mbt_runner.schedule import given_up
 from mbt_stages.store import Store
 
 _DOUBTFUL_JUDGE = 0.1

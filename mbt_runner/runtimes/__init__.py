@@ -11,6 +11,9 @@ class Runtime(Protocol):
     capacity: Capacity
     prefix: str
     """Starts the name of every Job."""
+    revision: str
+    """Changes with the settings that a Job is started under."""
+    stall_seconds: float
 
     def observe(self) -> dict[str, JobState]:
         """Every Job that was started and has not been removed."""
@@ -20,6 +23,6 @@ class Runtime(Protocol):
         """Raises `UserError` if the Job is refused for good."""
         ...
 
-    def remove(self, name: str) -> None:
-        """Stops a Job if it still runs, and forgets it."""
+    def remove(self, name: str) -> bool:
+        """Stops a Job if it still runs. Returns whether it is gone, or else it will be seen `leaving`."""
         ...

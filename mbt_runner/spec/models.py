@@ -29,7 +29,7 @@ class ModelSpec(Loading):
     gpus: Annotated[PositiveInt | None, UNKEYED] = None
     """GPUs for each replica that generates. Default: the fewest that hold the model."""
     replicas: Annotated[PositiveInt | None, UNKEYED] = None
-    """Most copies that generate side by side on vLLM. Default: as many as one node and the budget hold."""
+    """Copies that generate side by side, as far as the budget allows. Default: as many as are worth their start."""
 
     def capped(self, tokens: int) -> int:
         return min(tokens, self.max_tokens or tokens)

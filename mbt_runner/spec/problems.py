@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mbt_runner.spec.schema import NAME_PATTERN, Location, SpecError
+from mbt_runner.experiment import NAME_PATTERN
+from mbt_runner.spec.schema import Location, SpecError
 
 
 def _sentence(error: Any) -> str:

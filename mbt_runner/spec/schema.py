@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from mbt_runner.experiment import Across
+from mbt_runner.experiment import Across, Name
 from mbt_runner.recipes import RECIPES
 from mbt_runner.report.metrics import METRICS
 from mbt_runner.spec.models import (
@@ -27,8 +27,6 @@ from mbt_stages.stages.grpo import GrpoOptions
 from mbt_stages.stages.prune import Fraction
 from mbt_stages.stages.sft import SftOptions
 
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
-Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,80}$")]
 Location = tuple[str | int, ...]
 RELEASED = "released"

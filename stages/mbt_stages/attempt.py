@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from mbt_stages.engines.interface import Engine
-from mbt_stages.files import Row, append_line
+from mbt_stages.files import Row, append_line, read_record, write_record
 from mbt_stages.model import Model
+from mbt_stages.progress import Tally
 from mbt_stages.settings import Settings
 from mbt_stages.store import METRICS, Store
-from mbt_stages.work import Kind, Progress, Step, Summary
+from mbt_stages.team import Team
+from mbt_stages.work import Kind, Step, Summary
 
 S = TypeVar("S", bound=Settings)
 
@@ -32,9 +34,18 @@ class Attempt:
     folder: Path
     engine: Callable[[], Engine]
     """Starts the Job's engine on first use."""
+    team: Team | None = None
+    """For a Job of several pods."""
+    started: float = field(default_factory=time.time)
     _reported: float = 0.0
+    _counts: tuple[int, int, int] = (0, 0, 0)
+    _held_before: float = 0.0
     marks: list[Mark] = field(default_factory=list)
     """Its first progress, and its latest."""
+
+    def __post_init__(self) -> None:
+        if before := read_record(self._tally, Tally):  # a gang that was suspended goes on in the same folder
+            self._held_before = before.gpu_seconds
 
     @property
     def output(self) -> Path:
@@ -65,12 +76,39 @@ class Attempt:
         """Matching files of every try at this step, oldest try first."""
         return sorted(self.folder.parent.glob(f"*/{pattern}"))
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: int, total: int, inherited: int = 0) -> None:
         """The step's pace is taken from the first call on, so that should follow loading and compiling."""
         self.marks[1:] = [Mark(time.monotonic(), done / max(total, 1))]
-        if done == total or time.monotonic() - self._reported > 1:
-            self._reported = time.monotonic()
-            self.store.set_progress(self.job, Progress(key=self.step.key, done=done, total=total))
+        self._counts = done, inherited, total
+        self.pulse()
+
+    def pulse(self) -> None:
+        """Says that work is getting done. A Job that falls silent is restarted."""
+        if time.monotonic() - self._reported > 1:
+            self.write_tally()
+
+    def write_tally(self) -> None:
+        if self.pod and self.step.kind == "training":  # a gang's first pod counts for all
+            return
+        self._reported, (done, inherited, total) = time.monotonic(), self._counts
+        tally = Tally(
+            job=self.job,
+            pod=self.pod,
+            gpu_seconds=self._held_before + (time.time() - self.started) * self.step.gpus,
+            done=done,
+            inherited=inherited,
+            total=total,
+            rate=total / self.working_seconds if self.working_seconds else 0,
+        )
+        write_record(self._tally, tally)
+
+    @property
+    def pod(self) -> int:
+        return self.team.pod if self.team else 0
+
+    @property
+    def _tally(self) -> Path:
+        return self.folder / f"tally-{self.pod}.json"
 
     @property
     def working_seconds(self) -> float | None:

@@ -18,12 +18,23 @@ _BATCH_TEXTS = 256
 _PROBE: list[Message] = [{"role": "user", "content": "?"}]
 
 
+def config_and_tokenizer(folder: Path, model: Model) -> tuple[Any, Any]:
+    try:
+        return AutoConfig.from_pretrained(folder, **model.trust), AutoTokenizer.from_pretrained(folder, **model.trust)
+    except ValueError as error:
+        if "trust_remote_code" not in str(error):
+            raise
+        raise UserError(
+            f"{model.weights.name} needs code of its own. If you trust it, give the model `trust_remote_code: true`."
+        ) from error
+
+
 class Chat:
     def __init__(self, folder: Path, model: Model) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        config, self.tokenizer = config_and_tokenizer(folder, model)
         if not self.tokenizer.chat_template:
             raise UserError(f"{model.weights.name} has no chat template. Choose an instruction-tuned model.")
-        limit = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "max_position_embeddings", None)
+        limit = getattr(config.get_text_config(), "max_position_embeddings", None)
         if not (limit or model.context):
             raise UserError(f"{model.weights.name} does not state its context length. Give it a `context` in the spec.")
         if limit and model.context and model.context > limit:

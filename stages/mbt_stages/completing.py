@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import asdict
 from itertools import chain
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -14,32 +15,53 @@ from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, S
 from mbt_stages.errors import UserError
 from mbt_stages.files import append_line, read_lines
 from mbt_stages.settings import UNKEYED
+from mbt_stages.team import LeftToPeer
 
 FailedShare = Annotated[float, Field(ge=0, le=1), UNKEYED]
 
-_JOURNAL = "completions.jsonl"
 _LOG_SECONDS = 10
 
 
-def complete(attempt: Attempt, requests: Iterable[Request], total: int, sampling: Sampling) -> dict[str, Completion]:
-    """Completions by request id. The engine starts only if earlier attempts left something to do."""
-    done = {row["id"]: Completion(**row) for row in read_lines(attempt.left_behind(_JOURNAL)) if not row["error"]}
-    if done:
-        print(f"Resuming with {len(done)} of {total} rows done", flush=True)
-    missing = (request for request in requests if request.id not in done)
-    if (first := next(missing, None)) is None:
-        return done
-    engine = attempt.engine()
-    attempt.progress(len(done), total)
-    since, tokens = time.monotonic(), 0
-    for completion in engine.complete(chain([first], missing), sampling):
-        append_line(attempt.folder / _JOURNAL, asdict(completion))
-        done[completion.id] = completion
-        attempt.progress(len(done), total)
-        tokens += completion.tokens
-        if (seconds := time.monotonic() - since) > _LOG_SECONDS or len(done) == total:
-            attempt.log(len(done), {"tokens_per_second": tokens / seconds})
+def _read(journals: Iterable[Path]) -> Iterator[Completion]:
+    return (Completion(**row) for row in read_lines(journal for journal in journals if journal.exists()))
+
+
+def _with_throughput(completions: Iterable[Completion], attempt: Attempt, before: int) -> Iterator[Completion]:
+    since, tokens, count = time.monotonic(), 0, before
+    for completion in chain(completions, [None]):
+        if completion:
+            yield completion
+            tokens, count = tokens + completion.tokens, count + 1
+        if tokens and ((seconds := time.monotonic() - since) > _LOG_SECONDS or not completion):
+            attempt.log(count, {"tokens_per_second": tokens / seconds})
             since, tokens = time.monotonic(), 0
+
+
+def complete(attempt: Attempt, requests: Iterable[Request], ids: Set[str], sampling: Sampling) -> dict[str, Completion]:
+    """A completion for each of the requests' ids. Of several replicas, only one that finishes last gets them."""
+    team = attempt.team
+    folder = team.folder if team else attempt.folder
+    journals = [folder / f"completions-{pod}.jsonl" for pod in range(team.size if team else 1)]
+    earlier = (path for path in attempt.left_behind("completions-*.jsonl") if path.parent != folder)
+    done = {found.id: found for found in _read(earlier) if found.id in ids and not found.error}
+    own = {found.id: found for found in _read([journals[attempt.pod]])}  # of the pod that this one replaces
+    if done or own:
+        print(f"Resuming with {len(done) + len(own)} of {len(ids)} rows done", flush=True)
+    missing: Iterator[Request] = (request for request in requests if request.id not in done)
+    if team:
+        missing = (request for request in team.claimed(missing, len(ids) - len(done)) if request.id not in own)
+
+    if first := next(missing, None):  # the engine starts only if there is something to do
+        completions = attempt.engine().complete(chain([first], missing), sampling)
+        attempt.progress(len(done) + len(own), len(ids), len(done))
+        for completion in _with_throughput(completions, attempt, len(done) + len(own)):
+            append_line(journals[attempt.pod], asdict(completion))
+            own[completion.id] = completion
+            attempt.progress(len(done) + len(own), len(ids), len(done))
+    peers = _read(journal for pod, journal in enumerate(journals) if pod != attempt.pod)
+    done |= own | {found.id: found for found in peers}
+    if team and not done.keys() >= ids:
+        raise LeftToPeer
     return done
 
 

@@ -26,11 +26,15 @@ def scratch_beside(path: Path) -> Path:
 
 def write_record(path: Path, record: BaseModel) -> None:
     scratch = scratch_beside(path)
-    with scratch.open("w", encoding="utf-8") as file:
-        file.write(record.model_dump_json(indent=1))
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(path)
+    try:
+        with scratch.open("w", encoding="utf-8") as file:
+            file.write(record.model_dump_json(indent=1))
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError:
+        scratch.unlink(missing_ok=True)
+        raise
 
 
 def read_record(path: Path, kind: type[Record]) -> Record | None:
@@ -41,8 +45,9 @@ def read_record(path: Path, kind: type[Record]) -> Record | None:
 
 
 def append_line(journal: Path, row: Row) -> None:
+    """The line break comes first, so a row is whole even after one that a kill left torn."""
     with journal.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(row) + "\n")
+        file.write("\n" + json.dumps(row))
 
 
 def read_lines(journals: Iterable[Path]) -> Iterator[Row]:

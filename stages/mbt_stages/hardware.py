@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 from importlib import metadata
+from typing import Any
 
 from mbt_stages.model import Model
 
@@ -35,11 +36,12 @@ def computes_in_bfloat16(model: Model) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def loading_options(model: Model) -> dict[str, str | None]:
+def loading_options(model: Model) -> dict[str, Any]:
     """For `from_pretrained`, of a model that will not be trained."""
     return {
         "dtype": "bfloat16" if computes_in_bfloat16(model) else "float32",
         "device_map": "auto" if visible_gpus() else None,
+        **model.trust,
     }
 
 

@@ -1,12 +1,17 @@
 """Which weights a step loads, and how."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
 from mbt_stages.settings import UNKEYED, Settings
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+REPO_PATTERN = r"^\w[\w.-]*(/\w[\w.-]*)?$"
+Repo = Annotated[str, Field(pattern=REPO_PATTERN)]
+"""The hub's libraries would take a path for a name."""
+Commit = Annotated[str, Field(pattern=r"^[\w-]+$")]
+FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^/\x00.][^/\x00]*$")]
 Key = Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]{24}$")]
 
 
@@ -16,9 +21,9 @@ class Weights(Settings):
     name: Annotated[str, UNKEYED]
     size: Annotated[int, UNKEYED]
     """Bytes of weights, from which a Job's GPUs and memory are sized."""
-    hub: str | None = None
-    commit: str | None = None
-    files: dict[str, Sha256] | None = None
+    hub: Repo | None = None
+    commit: Commit | None = None
+    files: dict[FileName, Sha256] | None = None
     step: Key | None = None
 
 
@@ -38,6 +43,8 @@ class Loading(Settings):
     """A vLLM quantisation method, used for generation."""
     context: PositiveInt | None = None
     """Most tokens in prompt and output together. Default: the model's own limit."""
+    trust_remote_code: bool | None = None
+    """Runs the Python files that come with the model. On a cluster, the site must allow it."""
     engine: Annotated[Literal["vllm", "transformers"] | None, UNKEYED] = None
     """Default: vLLM where there is a GPU and vLLM is installed, else transformers."""
     engine_options: Annotated[EngineOptions, UNKEYED] = EngineOptions()
@@ -45,3 +52,8 @@ class Loading(Settings):
 
 class Model(Loading):
     weights: Weights
+
+    @property
+    def trust(self) -> dict[str, Any]:
+        """For `from_pretrained`, which would otherwise ask on the terminal."""
+        return {"trust_remote_code": bool(self.trust_remote_code)}

@@ -5,14 +5,16 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row, read_parquet, read_record, scratch_beside, write_record
+from mbt_stages.progress import Failure, Progress, Tally
 from mbt_stages.settings import digest
-from mbt_stages.work import FORMAT, Failure, Job, Manifest, Progress
+from mbt_stages.work import FORMAT, Job, Manifest
 
 MANIFEST, ROWS, METRICS, SAMPLES, CHECKPOINT = "manifest.json", "rows.parquet", "metrics.jsonl", "samples.md", "model"
 
@@ -86,6 +88,13 @@ class Store:
     def attempts(self, key: str) -> Path:
         return self.root / "attempts" / key
 
+    def tallies(self, key: str) -> list[Tally]:
+        """Oldest attempt first. Those of a step that is being published may be gone."""
+        with suppress(FileNotFoundError):
+            paths = sorted(self.attempts(key).glob("*/tally-*.json"))
+            return [tally for path in paths if (tally := read_record(path, Tally))]
+        return []
+
     def record_failure(self, key: str, job: str, failure: Failure) -> None:
         write_record(self.root / "failures" / key / f"{job}.json", failure)
 
@@ -110,26 +119,44 @@ class Store:
 
     def jobs(self) -> list[Job]:
         """Every Job there has been, oldest first."""
-        paths = sorted((self.root / "jobs").glob("*/job.json"), key=lambda path: path.stat().st_mtime)
-        return [Job.model_validate_json(path.read_bytes()) for path in paths]
+        found = (self.job(path.name) for path in (self.root / "jobs").glob("*"))
+        return sorted(filter(None, found), key=lambda job: job.created)
 
     def add_job(self, job: Job) -> None:
         write_record(self.job_folder(job.name) / "job.json", job)
-        (self.job_folder(job.name) / "progress.json").unlink(missing_ok=True)
 
-    def log(self, job: str) -> Path:
-        return self.job_folder(job) / "log.txt"
+    def log(self, job: str, pod: int = 0) -> Path:
+        """Each pod has its own, since appends from several nodes would overwrite each other on NFS."""
+        return self.job_folder(job) / f"log-{pod}.txt"
 
-    def progress(self, job: str) -> Progress | None:
-        return read_record(self.job_folder(job) / "progress.json", Progress)
+    def progress(self, job: str, pod: int = 0) -> Progress | None:
+        return read_record(self.job_folder(job) / f"progress-{pod}.json", Progress)
 
-    def set_progress(self, job: str, progress: Progress) -> None:
-        write_record(self.job_folder(job) / "progress.json", progress)
+    def set_progress(self, job: str, progress: Progress, pod: int = 0) -> None:
+        write_record(self.job_folder(job) / f"progress-{pod}.json", progress)
 
     # Copies of the user's files, by content
 
     def blob(self, sha: str) -> Path:
         return self.root / "blobs" / sha
+
+    def add_to_blob(self, sha: str, upload: str, offset: int, data: bytes, last: bool) -> None:
+        """Takes one part of a file. The whole appears only if its hash is right."""
+        partial = self.blob(f".{sha}.{upload}")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("ab") as file:
+                file.truncate(offset)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if last and sha256(partial) != sha:
+                raise UserError("A file changed while it was being copied to the store. Apply the spec again.")
+        except (OSError, UserError):
+            partial.unlink(missing_ok=True)
+            raise
+        if last:
+            partial.replace(self.blob(sha))
 
     def folder_of(self, files: dict[str, str]) -> Path:
         """A folder in which blobs have their names again."""
@@ -138,6 +165,6 @@ class Store:
             scratch = scratch_beside(folder)
             scratch.mkdir()
             for name, sha in files.items():
-                (scratch / Path(name).name).hardlink_to(self.blob(sha))
+                (scratch / name).hardlink_to(self.blob(sha))
             rename_first_wins(scratch, folder)
         return folder

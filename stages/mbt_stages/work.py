@@ -2,15 +2,15 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from mbt_stages.errors import UserError
 from mbt_stages.model import Key, Model
+from mbt_stages.progress import Cause
 
 FORMAT = 1
 """The version of the store's layout and of these records."""
 
-Kind = Literal["plain", "inference", "pruning", "training"]
+Kind = Literal["plain", "preparation", "inference", "pruning", "training"]
 
 
 class Step(BaseModel):
@@ -24,9 +24,14 @@ class Step(BaseModel):
     settings: dict[str, Any]
     inputs: dict[str, Key] = {}
     model: Model | None = None
-    gpus: int = 0
+    after: list[Key] = []
+    """Steps that it waits for, though nothing in its result comes from them."""
+    gpus: NonNegativeInt = 0
     """For training, or for one replica of a model that generates."""
-    most_replicas: int = 1
+    gpu_gib: float = 0
+    """The least memory that each of them may have."""
+    replicas: PositiveInt | None = 1
+    """None for as many as are worth their start."""
     rows: int = 0
     """How many it is expected to have."""
     gpu_hours: float = 0
@@ -35,49 +40,45 @@ class Step(BaseModel):
     """Its model is costly to start, so it waits for other steps that could share the Job."""
 
     @property
-    def needs(self) -> list[str]:
-        """The keys of the steps that must finish first."""
+    def made_from(self) -> list[str]:
         trained = self.model and self.model.weights.step
         return [*self.inputs.values(), *([trained] if trained else [])]
 
+    @property
+    def needs(self) -> list[str]:
+        """The keys of the steps that must finish first."""
+        return [*self.made_from, *self.after]
+
 
 class Job(BaseModel):
-    """Steps that run one after another in one container. They load the same model, or none."""
+    """Steps that run one after another. They load the same model, or none."""
 
     format: int = FORMAT
     name: str
     steps: list[Step]
-    replicas: int = 1
-    """Copies of the model, which share each step's rows."""
+    pods: int = 1
+    """Replicas of a model that share each step's rows, or the nodes of one training run."""
+    pool: str = ""
+    """Whose GPUs it takes."""
+    created: int = 0
+    """In nanoseconds."""
+    site: str = ""
+    """A hash of the settings that it was started under."""
+    setbacks: dict[Cause, int] = {}
+    """How often its steps have run out of memory, or stalled. Each time doubles that limit."""
+
+    @property
+    def is_gang(self) -> bool:
+        """Its pods work only together."""
+        return self.pods > 1 and self.steps[0].kind == "training"
 
     @property
     def gpus(self) -> int:
-        return self.steps[0].gpus * self.replicas
+        return self.steps[0].gpus * (1 if self.is_gang else self.pods)
 
     @property
     def model(self) -> Model | None:
         return self.steps[0].model
-
-
-class Progress(BaseModel):
-    """What a Job is doing now."""
-
-    key: str
-    done: int = 0
-    total: int = 0
-    note: str = ""
-    interrupted: bool = False
-
-
-class Failure(BaseModel):
-    message: str
-    permanent: bool
-
-    @classmethod
-    def of(cls, error: Exception) -> "Failure":
-        if isinstance(error, UserError):
-            return cls(message=str(error), permanent=True)
-        return cls(message=f"{type(error).__name__}: {error}".strip(), permanent=False)
 
 
 class Summary(BaseModel):
@@ -109,3 +110,5 @@ class Manifest(BaseModel):
     seconds: float
     gpu_seconds: float | None = None
     """Of all its rows, at the pace of its last attempt and without the model's start. A CPU counts as one GPU."""
+    held_gpu_seconds: float = 0
+    """What all its attempts really took."""

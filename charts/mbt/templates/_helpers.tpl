@@ -9,17 +9,16 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{ .Values.store.existingClaim | default (printf "%s-store" .Release.Name) }}
 {{- end }}
 
-{{- define "mbt.mlflowUrl" -}}
-http://{{ .Release.Name }}-mlflow:5000
-{{- end }}
-
 {{- define "mbt.site" -}}
-{{- $derived := dict "release" .Release.Name "claim" (include "mbt.claim" .) "storePath" "/store" "mlflowUrl" (include "mbt.mlflowUrl" .) -}}
+{{- $mlflow := .Values.mlflow -}}
+{{- $derived := dict "release" .Release.Name "claim" (include "mbt.claim" .) "externalMlflow" $mlflow.external "postgresSecret" $mlflow.postgresSecret -}}
 {{ merge $derived .Values.site | toJson }}
 {{- end }}
 
 {{- define "mbt.pod" -}}
 enableServiceLinks: false
+nodeSelector: {{ toJson .Values.site.cpu.nodeSelector }}
+tolerations: {{ toJson .Values.site.cpu.tolerations }}
 securityContext:
   runAsNonRoot: true
   runAsUser: {{ .Values.site.user | int64 }}
@@ -49,6 +48,39 @@ securityContext:
 {{- define "mbt.env" -}}
 {{- range $name, $value := merge (deepCopy .) (dict "USER" "mbt" "HOME" "/scratch" "TMPDIR" "/scratch" "MLFLOW_DISABLE_TELEMETRY" "true") }}
 - {name: {{ $name | quote }}, value: {{ $value | quote }}}
+{{- end }}
+{{- end }}
+
+{{/* What the controller's container and the test's have in common. */}}
+{{- define "mbt.siteContainer" -}}
+{{ include "mbt.container" . }}
+env:
+  {{- include "mbt.env" .Values.site.env | trim | nindent 2 }}
+  {{- with .Values.site.hub.tokenSecret }}
+  - name: HF_TOKEN
+    valueFrom:
+      secretKeyRef: {name: {{ . | quote }}, key: token}
+  {{- end }}
+{{- with .Values.mlflow.external.credentialsSecret }}
+envFrom:
+  - secretRef: {name: {{ . | quote }}}
+{{- end }}
+resources: {{ toJson .Values.controller.resources }}
+volumeMounts:
+  - {name: store, mountPath: /store}
+  - {name: site, mountPath: /site, readOnly: true}
+  - {name: scratch, mountPath: /scratch}
+  {{- if .Values.site.hub.cacheClaim }}
+  - {name: hub, mountPath: /hub, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{- define "mbt.siteVolumes" -}}
+- {name: store, persistentVolumeClaim: {claimName: {{ include "mbt.claim" . | quote }}}}
+- {name: site, configMap: {name: {{ .Release.Name }}-site}}
+- {name: scratch, emptyDir: {}}
+{{- with .Values.site.hub.cacheClaim }}
+- {name: hub, persistentVolumeClaim: {claimName: {{ . | quote }}, readOnly: true}}
 {{- end }}
 {{- end }}
 

@@ -26,28 +26,29 @@ spec:
       {{- include "mbt.pod" . | nindent 6 }}
       containers:
         - name: controller
-          {{- include "mbt.container" . | nindent 10 }}
+          {{- include "mbt.siteContainer" . | nindent 10 }}
           command: [mbt-controller, /site/site.json, --namespace, {{ .Release.Namespace | quote }}]
-          env:
-            {{- include "mbt.env" (merge (deepCopy .Values.site.env) (dict "HF_HOME" "/store/hub" "MBT_MLFLOW_URL" (include "mbt.mlflowUrl" .))) | trim | nindent 12 }}
-            {{- with .Values.site.hubTokenSecret }}
-            - name: HF_TOKEN
-              valueFrom:
-                secretKeyRef: {name: {{ . | quote }}, key: token}
-            {{- end }}
           # It listens on loopback only, which the kubelet's own probes cannot reach.
+          {{- $probe := list "python" "-Sc" "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8080/health')" }}
           startupProbe:
-            exec:
-              command: [python, -Sc, "import socket; socket.create_connection(('127.0.0.1', 8080))"]
+            exec: {command: {{ toJson $probe }}}
             periodSeconds: 2
-            timeoutSeconds: 5
+            timeoutSeconds: 10
             failureThreshold: 90
-          resources: {{- toYaml .Values.controller.resources | nindent 12 }}
-          volumeMounts:
-            - {name: store, mountPath: /store}
-            - {name: site, mountPath: /site, readOnly: true}
-            - {name: scratch, mountPath: /scratch}
-      volumes:
-        - {name: store, persistentVolumeClaim: {claimName: {{ include "mbt.claim" . | quote }}}}
-        - {name: site, configMap: {name: {{ .Release.Name }}-site}}
-        - {name: scratch, emptyDir: {}}
+          # It fails once the scheduler has hung for ten minutes.
+          livenessProbe:
+            exec: {command: {{ toJson $probe }}}
+            periodSeconds: 60
+            timeoutSeconds: 30
+      volumes: {{- include "mbt.siteVolumes" . | nindent 8 }}
+---
+# Gives the pods of a training Job the name of their first.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name }}-peers
+  labels: {{- include "mbt.labels" (list . "job") | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "mbt.labels" (list . "job") | nindent 4 }}

@@ -30,11 +30,11 @@ def uses_vllm(model: Model) -> bool:
 
 
 @contextmanager
-def open_engine(folder: Path, model: Model, replicas: int = 1) -> Iterator[Engine]:
+def open_engine(folder: Path, model: Model) -> Iterator[Engine]:
     if uses_vllm(model):
         from mbt_stages.engines.vllm_server import serve
 
-        with serve(folder, model, replicas) as engine:
+        with serve(folder, model) as engine:
             yield engine
     else:
         from mbt_stages.engines.transformers import TransformersEngine

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any
 
@@ -25,67 +26,63 @@ def is_healthy(client: openai.OpenAI) -> bool:
 
 
 class VllmEngine:
-    def __init__(self, clients: list[openai.OpenAI], chat: Chat) -> None:
-        """There is a client for each replica of the model."""
-        self._clients, self._chat = clients, chat
+    def __init__(self, client: openai.OpenAI, chat: Chat) -> None:
+        self._client, self._chat = client, chat
         chat.encode("")  # a tokenizer's first use may change its settings, which threads must not do side by side
 
     def complete(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
-        """The next request goes to the replica that has just finished one."""
+        """Takes a request only when there is room for it, which leaves the rest to other replicas."""
         rest, landed = iter(requests), SimpleQueue[Future[Completion]]()
-        pool = ThreadPoolExecutor(_IN_FLIGHT * len(self._clients))
-        flying: dict[Future[Completion], openai.OpenAI] = {}
+        pool = ThreadPoolExecutor(_IN_FLIGHT)
 
-        def send(client: openai.OpenAI, request: Request) -> None:
-            future = pool.submit(self._ask, client, request, sampling)
-            flying[future] = client
-            future.add_done_callback(landed.put)
+        def send(count: int) -> int:
+            futures = [pool.submit(self._ask, request, sampling) for request in islice(rest, count)]
+            for future in futures:
+                future.add_done_callback(landed.put)
+            return len(futures)
 
         try:
-            for client, request in zip(self._clients * _IN_FLIGHT, rest, strict=False):
-                send(client, request)
+            flying = send(_IN_FLIGHT)
             while flying:
-                future = landed.get()
-                client, completion = flying.pop(future), future.result()
-                if following := next(rest, None):
-                    send(client, following)
+                completion = landed.get().result()
+                flying += send(1) - 1
                 yield completion
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _ask(self, client: openai.OpenAI, request: Request, sampling: Sampling) -> Completion:
+    def _ask(self, request: Request, sampling: Sampling) -> Completion:
         """An error of a server that has died is raised: it does not mean that the row is bad."""
         try:
             if can_be_certain(sampling) and not (request.json_schema or sampling.reasoning_effort):
-                return self._watch(client, request, sampling)
+                return self._watch(request, sampling)
             if sampling.max_tokens < self._chat.context:
                 try:
-                    return self._send(client, request, sampling, sampling.max_tokens)
+                    return self._send(request, sampling, sampling.max_tokens)
                 except openai.BadRequestError as error:
                     if not _is_too_long(error):
                         raise
             # The cap is past the end of the context. With none, the server allows what the context leaves.
-            return self._send(client, request, sampling, None)
+            return self._send(request, sampling, None)
         except openai.APIError as error:
             if isinstance(error, openai.BadRequestError) and _is_too_long(error):
                 return Completion(request.id, error=PROMPT_TOO_LONG)
-            if isinstance(error, openai.APIConnectionError) or not is_healthy(client):
+            if isinstance(error, openai.APIConnectionError) or not is_healthy(self._client):
                 raise
             print(f"vLLM refused row {request.id}: {error.message}", flush=True)
             return Completion(request.id, error=f"server error {getattr(error, 'status_code', 500)}")
 
-    def _watch(self, client: openai.OpenAI, request: Request, sampling: Sampling) -> Completion:
+    def _watch(self, request: Request, sampling: Sampling) -> Completion:
         """Works on tokens, so that a loop can be skipped through."""
         prompt, opened, room = self._chat.start(request.messages, sampling)
         if room < 1:
             return Completion(request.id, error=PROMPT_TOO_LONG)
-        output = Output(client, prompt, room, sampling, request.seed)
+        output = Output(self._client, prompt, room, sampling, request.seed)
         cut_off = output.write()
         return Completion(
             request.id, *self._chat.split(output.tokens, opened), cut_off, len(prompt), len(output.tokens)
         )
 
-    def _send(self, client: openai.OpenAI, request: Request, sampling: Sampling, max_tokens: int | None) -> Completion:
+    def _send(self, request: Request, sampling: Sampling, max_tokens: int | None) -> Completion:
         schema = request.json_schema
         body: dict[str, Any] = {
             "messages": request.messages,
@@ -96,7 +93,7 @@ class VllmEngine:
             "return_token_ids": True,
             **sampling.model_dump(include={"temperature", "top_p", "top_k", "reasoning_effort"}),
         }
-        reply: Any = client.post("/chat/completions", body=body, cast_to=object)
+        reply: Any = self._client.post("/chat/completions", body=body, cast_to=object)
         choice, usage = reply["choices"][0], reply["usage"]
         reasoning, final = choice["message"].get("reasoning"), choice["message"].get("content") or ""
         if reasoning is None:  # vLLM separates only gpt-oss's channels, and its text has lost special tokens

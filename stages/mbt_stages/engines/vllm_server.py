@@ -3,14 +3,13 @@
 import json
 import os
 import re
-import resource
 import secrets
 import socket
 import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import openai
@@ -34,6 +33,7 @@ def _command(folder: Path, model: Model, port: int, gpus: int) -> list[str]:
         "structured_outputs_config": json.dumps({"backend": "xgrammar", "disable_any_whitespace": True}),
         "stream_interval": LOOK_EVERY,
         "disable_uvicorn_access_log": True,
+        **model.trust,
         **model.engine_options.model_dump(),
     }
     flags = [
@@ -75,50 +75,28 @@ class _Server:
         self._echo.join(2)
         raise RuntimeError(f"vLLM exited with status {self.process.returncode} while starting. {self.last_error}")
 
-    def await_end(self) -> None:
+    def stop(self) -> None:
+        self.process.terminate()
         try:
             self.process.wait(30)
         except subprocess.TimeoutExpired:
             self.process.kill()
 
 
-def _shares(replicas: int) -> list[list[str]]:
-    """The GPUs of each replica."""
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    devices = (named.split(",") if named else list(map(str, range(visible_gpus()))))[: visible_gpus()]
-    each = len(devices) // replicas
-    return [devices[number * each : (number + 1) * each] for number in range(replicas)]
-
-
 @contextmanager
-def servers(folder: Path, model: Model, replicas: int) -> Iterator[list[openai.OpenAI]]:
-    """A client for each replica. They start side by side."""
-    # Each request in flight holds a socket, and the usual soft limit is 1,024 files.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
-    key = secrets.token_hex()  # other users of the machine can reach loopback too
-    with ExitStack() as probes:
-        ports = [probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(replicas)]
-    with ExitStack() as running:
-        started = []
-        for port, devices in zip(ports, _shares(replicas), strict=True):
-            environment = {"VLLM_API_KEY": key, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
-            server = _Server(_command(folder, model, port, len(devices)), environment)
-            running.callback(server.await_end)
-            http = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
-            client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key=key, timeout=None, http_client=http)
-            started.append((server, running.enter_context(client)))
-        try:
-            for server, client in started:
-                server.await_health(client)
-            yield [client for _, client in started]
-        finally:
-            for server, _ in started:
-                server.process.terminate()
-
-
-@contextmanager
-def serve(folder: Path, model: Model, replicas: int) -> Iterator[VllmEngine]:
+def serve(folder: Path, model: Model) -> Iterator[VllmEngine]:
+    """On all the GPUs that this process sees."""
     chat = Chat(folder, model)
-    with servers(folder, model, replicas) as clients:
-        yield VllmEngine(clients, chat)
+    key = secrets.token_hex()  # other users of the machine can reach loopback too
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    server = _Server(_command(folder, model, port, visible_gpus()), {"VLLM_API_KEY": key})
+    http = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
+    try:
+        with openai.OpenAI(
+            base_url=f"http://127.0.0.1:{port}/v1", api_key=key, timeout=None, http_client=http
+        ) as client:
+            server.await_health(client)
+            yield VllmEngine(client, chat)
+    finally:
+        server.stop()

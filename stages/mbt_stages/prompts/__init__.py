@@ -36,6 +36,8 @@ VARIABLES = {
     "mqi": {*_GOLD, "trace"},
 }
 """What each template may use. A student's never sees the gold answer."""
+LATER = {"solution", *(name for names in VARIABLES.values() for name in names)} - _GOLD - {"ratio"}
+"""The variables that earlier steps fill."""
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 

@@ -13,9 +13,10 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForTokenClassification, AutoTokenizer
+from transformers import AutoModelForTokenClassification
 
 from mbt_stages.attempt import Attempt
+from mbt_stages.chat import config_and_tokenizer
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
 from mbt_stages.hardware import loading_options
@@ -64,11 +65,11 @@ class TokenSkip:
     def __init__(self, settings: Tokens, attempt: Attempt) -> None:
         self._settings = settings
         folder = locate(attempt.model.weights, attempt.store)
-        if "ForTokenClassification" not in str(AutoConfig.from_pretrained(folder).architectures):
+        config, self._tokenizer = config_and_tokenizer(folder, attempt.model)
+        if "ForTokenClassification" not in str(config.architectures):
             raise UserError(
                 f"{attempt.model.weights.name} does not classify tokens. Set `tokenskip.model` to an LLMLingua-2 model."
             )
-        self._tokenizer = AutoTokenizer.from_pretrained(folder)
         self._model = AutoModelForTokenClassification.from_pretrained(folder, **loading_options(attempt.model))
 
     def prune(self, traces: list[Row]) -> Iterator[Row]:

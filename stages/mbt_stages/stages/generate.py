@@ -46,7 +46,7 @@ def run(settings: Generate, attempt: Attempt) -> Summary:
                 )
                 yield Request(i, messages, row_seed(settings.seed, i))
 
-    done = complete(attempt, requests(), len(ids) - len(lacking), settings.sampling) | lacking
+    done = complete(attempt, requests(), set(ids) - lacking.keys(), settings.sampling) | lacking
     # A draft that looped to its cap may not fit the teacher's context. That is no sign that this step is broken.
     drafts = attempt.rows("draft", ["id", "cut_off"]) if "draft" in earlier else ()
     excused = {row["id"] for row in drafts if row["cut_off"]}

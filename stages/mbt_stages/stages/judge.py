@@ -73,7 +73,7 @@ def run(settings: Judge, attempt: Attempt) -> Summary:
 
     replies = _published_replies(attempt.store, list(requests))
     new = [request for request in requests.values() if request.id not in replies]
-    replies |= complete(attempt, new, len(new), settings.sampling)
+    replies |= complete(attempt, new, requests.keys() - replies.keys(), settings.sampling)
     for row, query in queries:
         row |= read_reply(replies[row["request"]], query)
     # A degenerate output fills a context by definition, so it says nothing about whether this step is broken.

@@ -9,7 +9,7 @@ from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.data_files import read_rows
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row, write_parquet
-from mbt_stages.model import Sha256
+from mbt_stages.model import Commit, Repo, Sha256
 from mbt_stages.questions import to_questions
 from mbt_stages.settings import UNKEYED, Settings, row_seed
 from mbt_stages.store import ROWS, Store
@@ -23,8 +23,8 @@ class Source(Settings):
     """A hub commit or an uploaded file."""
 
     name: Annotated[str, UNKEYED]
-    hub: str | None = None
-    commit: str | None = None
+    hub: Repo | None = None
+    commit: Commit | None = None
     config: str | None = None
     split: str | None = None
     blob: Sha256 | None = None
@@ -63,11 +63,14 @@ def records_of(source: Source, store: Store) -> Iterable[Row]:
     if source.blob and source.suffix:
         return read_rows(store.blob(source.blob), source.suffix, source.name)
     import datasets
+    from huggingface_hub import is_offline_mode, snapshot_download
 
+    assert source.hub
+    place = source.hub
+    if is_offline_mode():  # `datasets` would look only in a cache of its own, not where `hf download` puts files
+        place = snapshot_download(place, repo_type="dataset", revision=source.commit, local_files_only=True)
     try:
-        rows: Iterable[Row] = datasets.load_dataset(
-            source.hub, source.config, split=source.split, revision=source.commit
-        )
+        rows: Iterable[Row] = datasets.load_dataset(place, source.config, split=source.split, revision=source.commit)
     except (ValueError, datasets.exceptions.DatasetNotFoundError) as error:
         raise UserError(f"{source.name} could not be loaded. Check its `config` and `split`: {error}") from error
     return rows

@@ -10,3 +10,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 SERVER_VARIABLE = "MBT_MLFLOW_URL"
 """Set by the chart. `MLFLOW_TRACKING_URI` is not read: one left in a shell must not send a run elsewhere."""
+DATABASE_VARIABLE = "MBT_MLFLOW_DATABASE"
+"""Names what holds the server's runs. Another database has been sent nothing."""
+ARTIFACTS_VARIABLE = "MBT_MLFLOW_ARTIFACTS"
+"""`link` for a server that mounts the store. A lab's own gets only the `path`, or an `upload`."""

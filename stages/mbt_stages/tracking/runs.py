@@ -15,7 +15,8 @@ from mlflow.entities import Metric, Param, Run, RunTag
 
 from mbt_stages.files import scratch_beside
 from mbt_stages.store import Store, rename_first_wins
-from mbt_stages.tracking import SERVER_VARIABLE
+from mbt_stages.tracking import ARTIFACTS_VARIABLE, SERVER_VARIABLE
+from mbt_stages.tracking.receipts import artifact_root, times_voided
 
 
 def local_database(store: Store) -> str:
@@ -30,10 +31,6 @@ def local_database(store: Store) -> str:
             database.hardlink_to(scratch)
         scratch.unlink()
     return f"sqlite:///{database}"
-
-
-def artifact_root(store: Store) -> Path:
-    return store.root / "mlflow" / "artifacts"
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -53,6 +50,7 @@ class Runs:
         self._store = store
         self._server = os.environ.get(SERVER_VARIABLE)
         self.client = MlflowClient(self._server or local_database(store))
+        self.artifacts, self.voided = os.environ.get(ARTIFACTS_VARIABLE, "link"), times_voided(store)
 
     def open(self, experiment: str, identity: str, name: str, params: Mapping[str, Any]) -> Run:
         """The run with this identity. It is made anew if it is missing or was deleted."""
@@ -77,13 +75,22 @@ class Runs:
         labels = [RunTag(_legal(name), str(value)) for name, value in flatten(tags)]
         self.client.log_batch(run.info.run_id, metrics=metrics, tags=labels)
 
-    def link(self, run: Run, source: Path) -> None:
-        """Makes a file or folder of the store an artifact, by hard links: no upload, and no second copy."""
+    def attach(self, run: Run, source: Path) -> None:
+        """Makes a file or folder of the store an artifact, as far as the server allows."""
+        if not source.exists():
+            return
+        if self.artifacts == "link":
+            self._link(run, source)
+        elif self.artifacts == "upload":
+            self.client.log_artifact(run.info.run_id, str(source))
+
+    def _link(self, run: Run, source: Path) -> None:
+        """No upload, and no second copy."""
         location = urlparse(run.info.artifact_uri)
         path = url2pathname(location.path)
         folder = artifact_root(self._store) / path.lstrip("/") if self._server else Path(path)
         target = folder / source.name
-        if target.exists() or not source.exists():
+        if target.exists():
             return
         scratch = scratch_beside(target)
         if source.is_dir():

@@ -3,6 +3,7 @@
 import select
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,18 +17,34 @@ _LAST_CALL_SECONDS = 15
 
 
 @contextmanager
-def sidecar(store: Store, job: str) -> Iterator[Callable[[], None]]:
+def sidecar(store: Store, job: Job, pod: int) -> Iterator[Callable[[], None]]:
     """Gives a function that waits for a last report. Only failures need one: the scheduler sends finished steps."""
-    process = subprocess.Popen([sys.executable, "-m", __name__, str(store.root), job], stdin=subprocess.PIPE)
+    # The first pod reports for all, or each would open a run of its own.
+    if pod or job.steps[0].kind == "preparation":
+        yield lambda: None
+        return
+    started: list[subprocess.Popen[bytes]] = []
+    command = [sys.executable, "-m", __name__, str(store.root), job.name]
+    later = threading.Timer(_PERIOD_SECONDS, lambda: started.append(subprocess.Popen(command, stdin=subprocess.PIPE)))
+    later.start()  # a short Job is over before there is anything to report
+
+    def settle() -> None:
+        later.cancel()
+        later.join()
 
     def last_call() -> None:
+        settle()
+        if not started:
+            later.function()
         with suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=_LAST_CALL_SECONDS)
+            started[0].communicate(timeout=_LAST_CALL_SECONDS)
 
     try:
         yield last_call
     finally:
-        process.kill()
+        settle()
+        for process in started:
+            process.kill()
 
 
 def _send(store: Store, job: Job, sent: dict[str, int]) -> None:

@@ -15,7 +15,7 @@ EXPERIMENT = "mbt steps"
 def _open(runs: Runs, step: Step) -> Run:
     model = step.model and step.model.model_dump(exclude={"weights": {"files", "size"}})
     params = {"stage": step.stage, "key": step.key, "inputs": step.inputs, "model": model, **step.settings}
-    return runs.open(EXPERIMENT, step.key, step.name, params)
+    return runs.open(EXPERIMENT, f"{step.key}.{runs.voided[step.key]}", step.name, params)
 
 
 def send_curves(runs: Runs, store: Store, step: Step, sent: int) -> int:
@@ -45,6 +45,6 @@ def send_finished(runs: Runs, store: Store, manifest: Manifest) -> None:
     tags = {"hardware": manifest.hardware, "libraries": manifest.libraries, "path": folder}
     runs.log(run, [*points, {"step": 0, "time": manifest.finished, "values": totals}], tags)
     for name in (MANIFEST, SAMPLES, CHECKPOINT):
-        runs.link(run, folder / name)
+        runs.attach(run, folder / name)
     runs.client.set_terminated(run.info.run_id, end_time=int(manifest.finished * 1000))
     write_receipt(store, step.key, Receipt(experiment=run.info.experiment_id, run=run.info.run_id))

@@ -53,7 +53,7 @@ class Harness(TrainerCallback):
 
     def load_model(self) -> Any:
         """Float32 master weights: at a learning rate of 1e-6, most updates to bfloat16 ones round to nothing."""
-        model = AutoModelForCausalLM.from_pretrained(self.start, dtype=torch.float32)
+        model = AutoModelForCausalLM.from_pretrained(self.start, dtype=torch.float32, **self.attempt.model.trust)
         model.generation_config.eos_token_id = self.chat.stop_tokens(model.generation_config)
         return model
 
@@ -80,7 +80,7 @@ class Harness(TrainerCallback):
             summary.warning = f"ran padded and without shared prompts, which is slower: {trainer.padded_because}"
             print(f"This step {summary.warning}.", flush=True)
         whole = [marker.parent for marker in self.attempt.left_behind(f"checkpoint-*/{self._marker}")]
-        latest = max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
+        latest = max(whole, key=_update_of, default=None)
         if latest:
             print(f"Resuming from {latest.name}", flush=True)
         try:
@@ -96,12 +96,16 @@ class Harness(TrainerCallback):
         gathered = self.attempt.folder / "float32"
         trainer.save_model(str(gathered))
         if self.is_main:
-            target = self.attempt.output / CHECKPOINT
-            model = AutoModelForCausalLM.from_pretrained(gathered, dtype=self.attempt.model.dtype)
-            start = AutoConfig.from_pretrained(self.start).get_text_config()
+            target, trust = self.attempt.output / CHECKPOINT, self.attempt.model.trust
+            model = AutoModelForCausalLM.from_pretrained(gathered, dtype=self.attempt.model.dtype, **trust)
+            start = AutoConfig.from_pretrained(self.start, **trust).get_text_config()
             model.config.get_text_config().use_cache = getattr(start, "use_cache", None)  # the trainer turns it off
             model.save_pretrained(target)
             self.chat.tokenizer.save_pretrained(target)
+
+    def pulse(self) -> None:
+        if self.is_main:
+            self.attempt.pulse()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "grad_norm")):
@@ -121,12 +125,18 @@ class Harness(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         PartialState().wait_for_everyone()
         if self.is_main:
-            older = list(self.attempt.folder.glob(f"checkpoint-*/{self._marker}"))
             Path(args.output_dir, f"checkpoint-{state.global_step}", self._marker).touch()
-            for marker in older:
-                marker.unlink()
-                shutil.rmtree(marker.parent)
+            # Those of earlier attempts too, or every eviction would leave one behind.
+            for older in self.attempt.left_behind("checkpoint-*"):
+                if _update_of(older) < state.global_step:
+                    for marker in older.glob("complete*"):
+                        marker.unlink(missing_ok=True)
+                    shutil.rmtree(older, ignore_errors=True)
         self._saved = time.monotonic()
+
+
+def _update_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.rpartition("-")[2])
 
 
 def _numbers(logs: dict[str, Any]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Runs a training function in this process, or under torchrun with one process for each GPU."""
+"""Runs a training function in this process, or under torchrun with one process for each GPU of each pod."""
 
 import os
 import pickle
@@ -15,11 +15,14 @@ from mbt_stages.attempt import Attempt, Mark, S
 from mbt_stages.errors import UserError
 from mbt_stages.files import read_record, write_record
 from mbt_stages.hardware import CPUS_PER_GPU, visible_gpus
+from mbt_stages.progress import Failure
 from mbt_stages.settings import UNKEYED, Settings
-from mbt_stages.work import Failure, Summary
+from mbt_stages.team import LEADER_VARIABLE, LeftToPeer, Team
+from mbt_stages.work import Summary
 
 SMOKE_UPDATES = 2
-_CALL, _RESULT, _FAILURE = "call.pickle", "result.json", "failure.json"
+_RESULT, _FAILURE = "result.json", "failure.json"
+_PORT = 29500
 
 
 class Placement(Settings):
@@ -42,35 +45,48 @@ def _no_engine() -> NoReturn:
     raise AssertionError("training starts no engine")
 
 
+def _meeting(team: Team | None) -> list[str]:
+    if team is None:
+        return ["--standalone", "--local-addr=127.0.0.1"]
+    leader = [f"--master-addr={os.environ[LEADER_VARIABLE]}", f"--master-port={_PORT}"]
+    return [f"--nnodes={team.size}", f"--node-rank={team.pod}", *leader]
+
+
 def launch(train: Callable[[S, Attempt], Summary], settings: S, attempt: Attempt, processes: int = 0) -> Summary:
-    processes = processes or min(visible_gpus(), attempt.step.gpus)
-    if processes <= 1:
+    """`processes` is for each pod."""
+    team, folder = attempt.team, attempt.folder
+    processes = processes or max(min(visible_gpus(), attempt.step.gpus // (team.size if team else 1)), 1)
+    if processes == 1 and not team:
         return train(settings, attempt)
-    (attempt.folder / _CALL).write_bytes(pickle.dumps((train, settings, replace(attempt, engine=_no_engine))))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    if not attempt.pod:  # from before the Job was suspended. No process starts until this pod's torchrun has.
+        (folder / _FAILURE).unlink(missing_ok=True)
+        (folder / _RESULT).unlink(missing_ok=True)
+    call = folder / f"call-{attempt.pod}.pickle"
+    call.write_bytes(pickle.dumps((train, settings, replace(attempt, engine=_no_engine))))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", *_meeting(team), f"--nproc-per-node={processes}"]
     # torchrun would give each process one thread, which is slow for tokenising and for an offloaded optimiser.
     threads = {"OMP_NUM_THREADS": str(max(min((os.cpu_count() or 1) // processes, CPUS_PER_GPU), 1))}
-    command = [*torchrun, f"--nproc-per-node={processes}", "-m", __name__, str(attempt.folder)]
-    status = subprocess.call(command, env=threads | dict(os.environ))
-    if failure := read_record(attempt.folder / _FAILURE, Failure):
+    status = subprocess.call([*torchrun, "-m", __name__, str(call)], env=threads | dict(os.environ))
+    if failure := read_record(folder / _FAILURE, Failure):
         raise UserError(failure.message) if failure.permanent else RuntimeError(failure.message)
-    result = read_record(attempt.folder / _RESULT, _Result)
-    if result is None:
+    if attempt.pod and not status:
+        raise LeftToPeer
+    if attempt.pod or (result := read_record(folder / _RESULT, _Result)) is None:
         raise RuntimeError(f"torchrun exited with status {status}")
     attempt.marks = result.marks
     return result.summary
 
 
-def _run_rank(folder: Path) -> None:
-    train, settings, attempt = pickle.loads((folder / _CALL).read_bytes())
+def _run_rank(call: Path) -> None:
+    train, settings, attempt = pickle.loads(call.read_bytes())
     try:
         summary = train(settings, attempt)
     except Exception as error:
-        if not (folder / _FAILURE).exists():  # the first is the cause, and the others only lost their peer
-            write_record(folder / _FAILURE, Failure.of(error))
+        if not (attempt.folder / _FAILURE).exists():  # the first is the cause, and the others only lost their peer
+            write_record(attempt.folder / _FAILURE, Failure.of(error))
         raise
     if os.environ["RANK"] == "0":
-        write_record(folder / _RESULT, _Result(summary=summary, marks=attempt.marks))
+        write_record(attempt.folder / _RESULT, _Result(summary=summary, marks=attempt.marks))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class _OnVllm:
             accelerator=trainer.accelerator,
             processing_class=trainer.harness.chat.tokenizer,
             mode="colocate",
+            **trainer.harness.attempt.model.trust,
             gpu_memory_utilization=options.rollout_memory or max(trainer.layout.rollout_share, 0.1),
             max_model_length=longest,
             max_num_seqs=min(options.batch_size * options.group_size, _MOST_AT_ONCE),

@@ -110,6 +110,7 @@ class PackedTrainer(Trainer):
                 weighted = {name: (value * inputs.weights).sum() for name, value in values.items()}
                 accelerator.backward(weighted["loss"] * accelerator.num_processes)  # the processes' are averaged
             sums.append(torch.stack(list(weighted.values())).detach())
+            self.harness.pulse()
         totals = dict(zip(weighted, accelerator.reduce(torch.stack(sums).sum(0)), strict=True))
         loss: Tensor = totals.pop("loss")
         self.curves |= {name: total.item() for name, total in totals.items()}

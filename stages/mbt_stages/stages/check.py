@@ -1,0 +1,90 @@
+"""Tries every prompt against its model's context, before any Job takes a GPU."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from mbt_stages.attempt import Attempt, Stage
+from mbt_stages.engines.interface import Effort
+from mbt_stages.errors import UserError
+from mbt_stages.model import Key, Model
+from mbt_stages.prompts import LATER, Conversation, variables_of
+from mbt_stages.settings import UNKEYED, Settings
+from mbt_stages.weights import locate
+from mbt_stages.work import Summary
+
+if TYPE_CHECKING:
+    from mbt_stages.chat import Chat
+
+
+class Prompts(Settings):
+    """What one step will send."""
+
+    step: Annotated[str, UNKEYED]
+    model: Model
+    """For a tuned model, the one it starts from."""
+    questions: Key
+    conversation: Conversation
+    reasoning_effort: Effort | None = None
+    room: int = 1
+    """Tokens that must fit after the prompt."""
+    max_length: int | None = None
+    allowed: float = 1.0
+    """The share that may be too long. All of them never may."""
+    cure: Annotated[str, UNKEYED]
+
+
+class Check(Settings):
+    prompts: list[Prompts]
+
+
+def _chat(model: Model, attempt: Attempt) -> "Chat":
+    from mbt_stages.chat import Chat
+
+    return Chat(locate(model.weights, attempt.store), model)
+
+
+def _texts(prompts: Prompts, chat: "Chat", attempt: Attempt) -> Iterator[str]:
+    """What earlier steps will add is left empty, so these are the shortest that each can be."""
+    conversation = prompts.conversation
+    blanks = {**dict.fromkeys(LATER, ""), "ratio": conversation.ratio or 1}
+    has_blanks = any(variables_of(turn.template) & LATER for turn in conversation.turns)
+    options = prompts.model_dump(include={"reasoning_effort"}, exclude_none=True)
+    for question in attempt.store.rows(prompts.questions):
+        try:
+            yield chat.render(conversation.messages(question, **blanks), **options)
+        except UserError:
+            if not has_blanks:
+                raise
+
+
+def _fault(prompts: Prompts, chat: "Chat", attempt: Attempt) -> str:
+    manifest = attempt.store.manifest(prompts.questions)
+    assert manifest
+    total, limit = manifest.summary.rows, min(chat.context, prompts.max_length or chat.context)
+    most = limit - prompts.room
+    # A token has at least one byte, but for one that a tokenizer may put first. So few prompts need tokenising.
+    doubtful = (text for text in _texts(prompts, chat, attempt) if len(text.encode()) >= most)
+    too_long = [length for length in map(len, chat.encode_all(doubtful)) if length > most]
+    if not too_long or (len(too_long) < total and len(too_long) <= prompts.allowed * total):
+        return ""
+    return (
+        f"{prompts.step}: {len(too_long)} of {total} prompts are too long for {prompts.model.weights.name}. "
+        f"The longest has {max(too_long)} tokens, and {max(most, 0)} fit in {limit}. {prompts.cure}"
+    )
+
+
+def run(settings: Check, attempt: Attempt) -> Summary:
+    chats: dict[str, Chat] = {}
+    faults = []
+    for done, prompts in enumerate(settings.prompts):
+        attempt.progress(done, len(settings.prompts))
+        if (model := prompts.model.model_dump_json()) not in chats:
+            chats[model] = _chat(prompts.model, attempt)
+        if fault := _fault(prompts, chats[model], attempt):
+            faults.append(fault)
+    if faults:
+        raise UserError(faults[0] + (f" Other steps like this: {len(faults) - 1}." if faults[1:] else ""))
+    return Summary(rows=len(settings.prompts))
+
+
+STAGE = Stage("check", 1, "preparation", Check, run)

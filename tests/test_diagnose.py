@@ -1,0 +1,82 @@
+"""From what the API server reports to a Job's state. The cluster's tests show that it reports these."""
+
+import pytest
+
+from mbt_k8s.diagnose import diagnose
+from mbt_k8s.fit import misfit
+from mbt_k8s.render import GANG, JobRequest
+from mbt_k8s.site import Pool, Site
+
+EVICTED = {"type": "DisruptionTarget", "status": "True"}
+
+
+def pod(phase, *conditions, **state):
+    return {
+        "metadata": {"uid": "pod", "annotations": {"batch.kubernetes.io/job-completion-index": "0"}},
+        "spec": {"containers": [{"resources": {"limits": {"memory": "8Mi"}}}]},
+        "status": {"phase": phase, "conditions": conditions, "containerStatuses": [{"state": state}] * bool(state)},
+    }
+
+
+def ended(status, *conditions, **more):
+    return pod("Failed", *conditions, terminated={"exitCode": status, **more})
+
+
+def unscheduled(reasons, preemption):
+    message = f"0/3 nodes are available: {reasons}. preemption: 0/3 nodes are available: {preemption}."
+    return pod("Pending", {"type": "PodScheduled", "status": "False", "message": message})
+
+
+RUNNING, DONE = pod("Running"), pod("Succeeded")
+NO_USE, NO_VICTIMS = "2 Preemption is not helpful for scheduling", "1 No preemption victims found for incoming pod"
+BUSY = unscheduled("3 Insufficient nvidia.com/gpu", f"{NO_VICTIMS}, {NO_USE}")
+
+
+@pytest.mark.parametrize(
+    ("gang", "pods", "failed", "phase", "detail"),
+    [
+        (False, [DONE, DONE], 0, "succeeded", ""),
+        (False, [RUNNING, BUSY], 0, "running", "The nodes are busy (3 Insufficient nvidia.com/gpu)"),
+        (False, [DONE, BUSY], 0, "pending", "busy"),
+        (False, [RUNNING, ended(1)], 1, "running", ""),
+        (False, [DONE, ended(1, message="a\nBoom\n")], 1, "failed", "It exited with status 1. Boom"),
+        (False, [DONE, ended(137, EVICTED)], 0, "pending", ""),
+        (False, [DONE, ended(143)], 0, "pending", ""),
+        (False, [DONE], 1, "interrupted", ""),
+        (False, [unscheduled("3 Insufficient memory", NO_USE)], 0, "pending", "No node is large enough"),
+        (False, [unscheduled("3 node(s) had untolerated taint", NO_USE)], 0, "pending", "`tolerations`"),
+        (False, [pod("Pending", waiting={"reason": "ContainerCreating"})], 0, "pending", "must be ReadWriteMany"),
+        (True, [RUNNING, DONE], 0, "running", ""),
+        (True, [RUNNING, BUSY], 0, "pending", "busy"),
+        (True, [ended(1), BUSY], 1, "interrupted", ""),
+        (True, [ended(1), ended(137, EVICTED)], 2, "interrupted", ""),
+        (True, [ended(1)], 2, "interrupted", ""),
+        (True, [RUNNING, ended(1)], 1, "failed", "status 1"),
+        (True, [ended(1), ended(137, reason="OOMKilled")], 2, "failed", "out of memory at 8Mi"),
+    ],
+)
+def test_a_job_of_two_pods(gang, pods, failed, phase, detail):
+    metadata = {"uid": "job", "annotations": {GANG: "true"} if gang else {}}
+    job = {"metadata": metadata, "spec": {"completions": 2}, "status": {"failed": failed}}
+    state = diagnose(job, pods, {"pod": {"reason": "FailedAttachVolume", "message": "Multi-Attach error"}})
+    assert (state.phase, detail in state.detail) == (phase, True)
+
+
+def node(memory, gpus=None, **labels):
+    allocatable = {"cpu": "63500m", "memory": memory, **({"nvidia.com/gpu": gpus} if gpus else {})}
+    return {"metadata": {"labels": labels}, "status": {"allocatable": allocatable}}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "fault"),
+    [
+        ([node("8Gi", "8", kind="a"), node("64Gi", "4", kind="a")], ""),
+        ([node("8Gi", "8", kind="a"), node("64Gi", "8", kind="b")], "needs 16.0 GiB of memory"),
+        ([node("64Gi", "2", kind="a")], "needs 4 nvidia.com/gpu in one pod, and the nearest node has 2"),
+        ([node("1Gi", kind="a"), node("1Gi", "1")], ""),  # the pool may be scaled up from nothing
+    ],
+)
+def test_a_job_must_fit_one_of_its_pools_nodes(nodes, fault):
+    job = JobRequest("job", [], 16, 16384, 32768, 1, gpus=4, pool=Pool(node_selector={"kind": "a"}))
+    found = misfit(job, Site(), nodes, [])
+    assert fault in found and bool(found) == bool(fault)
