@@ -10,12 +10,10 @@ from mbt_runner.runtimes import Runtime
 from mbt_stages.errors import UserError
 from mbt_stages.files import write_record
 from mbt_stages.progress import Failure
-from mbt_stages.store import Store
+from mbt_stages.store import LATE_SECONDS, Store
 from mbt_stages.volume import trouble
 from mbt_stages.work import Job, Step
 
-_LATE_RECORD_SECONDS = 90
-"""How long a shared file system may take to show what a Job that succeeded has published."""
 _LOOKS = 10
 """At a Job's progress, in the time that it may be silent."""
 
@@ -104,7 +102,7 @@ class Endings:
         open_keys, progress = self._open_keys(job, finished), self._store.progress(job.name, state.pod)
         if open_keys and state.phase == "succeeded":
             since = self._succeeded_at.setdefault(job.name, time.monotonic())
-            if time.monotonic() - since < _LATE_RECORD_SECONDS:
+            if time.monotonic() - since < LATE_SECONDS:
                 return ""
             progress = None
         if state.out_of_memory:  # a pod whose child was killed has blamed something else

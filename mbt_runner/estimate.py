@@ -67,8 +67,8 @@ def _likenesses(step: Step) -> list[str]:
     return [digest(prompt, step.name.removeprefix("smoke/")), prompt]
 
 
-def history_of(manifests: Iterable[Manifest]) -> History:
-    history = History()
+def history_of(manifests: Iterable[Manifest], before: History) -> History:
+    history = before.model_copy(deep=True)
     for manifest in manifests:
         step, summary = manifest.step, manifest.summary
         history.rows[step.key] = summary.rows

@@ -47,7 +47,7 @@ class Lab:
         """The controller passes what it has in memory: a full store cannot take the record of its last round."""
         self._store, self._find_capacity, self._site = store, cache(find_capacity), site
         self._find_live, self._records = find_live or partial(read_live, store), records or Records(store)
-        self._history: tuple[set[str], History] | None = None
+        self._history = History()
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -83,10 +83,13 @@ class Lab:
         return sorted(self._store.finished().intersection(keys))
 
     def history(self) -> History:
-        finished = self._store.finished()
-        if not self._history or self._history[0] != finished:
-            self._history = finished, history_of(filter(None, map(self._store.manifest, finished)))
-        return self._history[1]
+        finished, known = self._store.finished(), self._history
+        if known.rows.keys() - finished:  # after `gc`
+            known = History()
+        if new := finished - known.rows.keys():
+            known = history_of(filter(None, map(self._store.manifest, new)), known)
+        self._history = known
+        return known
 
     def missing_files(self, hashes: list[Sha256]) -> list[str]:
         return [sha for sha in hashes if not self._store.blob(sha).exists()]

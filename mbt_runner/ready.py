@@ -8,6 +8,7 @@ from mbt_stages.settings import digest
 from mbt_stages.work import Step
 
 MAX_ATTEMPTS = 3
+_REST_SECONDS = (60, 900)
 _INSTANT = 1e-6
 
 
@@ -27,6 +28,16 @@ def given_up(failures: Mapping[str, Mapping[str, Failure]]) -> dict[str, str]:
         key: max(attempts.values(), key=lambda failure: (failure.permanent, failure.time)).message
         for key, attempts in failures.items()
         if len(attempts) >= MAX_ATTEMPTS or any(failure.permanent for failure in attempts.values())
+    }
+
+
+def resting(failures: Mapping[str, Mapping[str, Failure]], steps: Mapping[str, Step], now: float) -> set[str]:
+    """Steps that read from the hub, and have failed lately. Three attempts at once would all meet the same outage."""
+    return {
+        key
+        for key in failures.keys() & steps.keys() - given_up(failures).keys()
+        if steps[key].settings.get("hub")
+        and now - max(failure.time for failure in failures[key].values()) < _REST_SECONDS[len(failures[key]) - 1]
     }
 
 

@@ -14,7 +14,7 @@ from mbt_k8s.errors import ClusterError
 from mbt_runner.endings import Endings, is_spent
 from mbt_runner.experiment import Experiment
 from mbt_runner.live import HEARTBEAT_SECONDS, LIVE, Live
-from mbt_runner.ready import by_key, given_up
+from mbt_runner.ready import by_key, given_up, resting
 from mbt_runner.runtimes import Runtime
 from mbt_runner.schedule import Situation, name_job, next_jobs, worth_resizing
 from mbt_runner.usage import share_done
@@ -39,6 +39,7 @@ class Runner:
         """The Jobs that were started and have no outcome."""
         self._leaving_since: dict[str, float] = {}
         self._misfit_since: dict[str, float] = {}
+        self._resting: set[str] = set()
         self._surveyed, self._done = 0.0, dict[str, float]()
 
     def tick(self, experiments: list[Experiment]) -> bool:
@@ -53,7 +54,7 @@ class Runner:
                 self._endings.excused.update(jobs)
             fault = fault or f"The scheduler cannot go on, and keeps trying: {error}"
         self.report(Live(experiments=[experiment.name for experiment in experiments], jobs=jobs, fault=fault))
-        return bool(jobs or fault)
+        return bool(jobs or fault or self._resting)
 
     def report(self, live: Live) -> None:
         self.live = live.model_copy(update={"time": time.time()})
@@ -94,7 +95,8 @@ class Runner:
         if is_survey := now - self._surveyed >= _SURVEY_SECONDS:
             self._surveyed, self._done = now, share_done(store, wanted.keys() - finished)
         failures = store.failures()
-        pools, failed = self._runtime.capacity.pools, given_up(failures).keys()
+        self._resting = resting(failures, wanted, time.time()) - finished
+        pools, failed = self._runtime.capacity.pools, given_up(failures).keys() | self._resting
         situation = Situation(plans, pools, finished, failed, running, leaving, self._done)
         if starting := next_jobs(situation):
             self._endings.check_store()
@@ -117,7 +119,7 @@ class Runner:
 
     def _resize(self, situation: Situation, states: Mapping[str, JobState], now: float) -> None:
         """One at a time. Its steps resume from their journals, in a Job of the width that is due."""
-        names = [job.name for job in worth_resizing(situation) if states[job.name] == JobState("running")]
+        names = [job.name for job in worth_resizing(situation) if states[job.name].phase == "running"]
         self._misfit_since = {name: self._misfit_since.get(name, now) for name in names}
         for name in [name for name in names if now - self._misfit_since[name] >= _RESIZE_SECONDS][:1]:
             self._endings.close(name, "It makes way for a Job with another number of replicas.")

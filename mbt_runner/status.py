@@ -99,9 +99,8 @@ def status_of(
             return f"needs {names(missing)}"
         if not attended or not step.gpus:
             return "ready"
-        if step.gathers:
-            return "for other steps on its model, or for GPUs"
-        return f"for GPUs: it starts when other Jobs leave room in the budget of {capacity.budget}"
+        turn = f"for its turn in the budget of {capacity.budget} GPUs" if capacity.gpu_pools else "for its turn"
+        return f"for other steps on its model, or {turn}" if step.gathers else turn
 
     def describe(step: Step) -> StepStatus:
         row = StepStatus(name=step.name, stage=step.stage, key=step.key, state="waiting")

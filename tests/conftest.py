@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from cluster import merged, restricted_namespace
 from faults import Faults
+from mbt_stages.errors import UserError
 from mbt_stages.weights import download
 from models import STUDENT, save_toy_model
 from support import ROOT, Bench, Script, lacking, write_toy_spec
@@ -52,7 +53,7 @@ def shared():
 def downloaded(name):
     try:
         return download(name)
-    except OSError as error:
+    except (OSError, UserError) as error:
         lacking("data", f"needs the model {name}: {error}")
 
 

@@ -38,7 +38,7 @@ BUSY = unscheduled("3 Insufficient nvidia.com/gpu", f"{NO_VICTIMS}, {NO_USE}")
         (False, [DONE, DONE], 0, "succeeded", ""),
         (False, [RUNNING, BUSY], 0, "running", "The nodes are busy (3 Insufficient nvidia.com/gpu)"),
         (False, [DONE, BUSY], 0, "pending", "busy"),
-        (False, [RUNNING, ended(1)], 1, "running", ""),
+        (False, [RUNNING, ended(1)], 1, "running", "1 of 2 pods failed"),
         (False, [DONE, ended(1, message="a\nBoom\n")], 1, "failed", "It exited with status 1. Boom"),
         (False, [DONE, ended(137, EVICTED)], 0, "pending", ""),
         (False, [DONE, ended(143)], 0, "pending", ""),

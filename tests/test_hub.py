@@ -38,7 +38,7 @@ def hub(toy_spec, tmp_path):
     with serving({"lab/qa": COMMITS}) as server:
         env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         env |= {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hf")}
-        env |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_XET": "1", "HF_DATASETS_OFFLINE": "0"}
+        env |= {"HF_HUB_DISABLE_XET": "1", "HF_DATASETS_OFFLINE": "0"}
         source = ["--set", "datasets.test={hub: lab/qa, config: distractor, split: validation}", "--only", "base"]
         server.run = lambda command, *more: mbt_run(command, toy_spec, *source, *more, cwd=tmp_path, env=env)
         server.env = env

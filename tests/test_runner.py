@@ -63,7 +63,8 @@ class World:
 
 
 @pytest.fixture
-def world(tmp_path):
+def world(tmp_path, monkeypatch):
+    monkeypatch.setattr("mbt_runner.ready._REST_SECONDS", (0, 0))
     made = World(tmp_path)
     made.tick()
     return made
@@ -105,7 +106,7 @@ def test_a_complete_job_finishes_no_step_and_its_records_may_show_late(world, mo
     world.end("succeeded", Progress(key=second.key))
     assert world.started[0].name in world.states
     assert not world.store.failures()
-    monkeypatch.setattr("mbt_runner.endings._LATE_RECORD_SECONDS", 0)
+    monkeypatch.setattr("mbt_runner.endings.LATE_SECONDS", 0)
     world.tick()
     assert list(world.store.failures()) == [second.key]
     assert second in world.started[-1].steps
@@ -208,3 +209,16 @@ def test_status_adds_up_replicas_and_attempts(world):
         1.5,
     )
     assert whole.seconds_left >= 100
+
+
+def test_a_step_that_reads_the_hub_rests_before_it_is_tried_again(world, monkeypatch):
+    first, *others = world.started[0].steps
+    for step in others:
+        world.publish(step)
+    with monkeypatch.context() as patch:
+        patch.setattr("mbt_runner.ready._REST_SECONDS", (60, 60))
+        world.end("failed", Progress(key=first.key))
+        assert [job for job in world.started[1:] if first in job.steps] == []
+        assert (world.status(first).state, "Attempt 2 of 3" in world.status(first).detail) == ("waiting", True)
+    world.tick()
+    assert world.started[-1].steps == [first]

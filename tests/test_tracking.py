@@ -1,5 +1,7 @@
 import math
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -63,3 +65,12 @@ def test_a_changed_param_a_deleted_run_and_a_deleted_experiment_stop_nothing(toy
     run = runs.open("e", "id", "name", {})
     runs.log(run, [{"step": 0, "time": 0, "values": {"a%b": 1}}], {})
     assert runs.client.get_run(run.info.run_id).data.metrics == {"a_b": 1}
+
+
+def test_no_library_sends_telemetry():
+    script = """
+import mbt_stages, datasets.config, huggingface_hub.constants, mlflow.telemetry.utils, os
+assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY and not datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
+assert mlflow.telemetry.utils.is_telemetry_disabled() and os.environ["VLLM_NO_USAGE_STATS"] == "1"
+"""
+    assert subprocess.run([sys.executable, "-c", script], env={"HF_HUB_OFFLINE": "1"}).returncode == 0

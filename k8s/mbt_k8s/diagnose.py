@@ -86,8 +86,11 @@ def diagnose(job: Object, pods: list[Object], warnings: Mapping[str, Object]) ->
         if crashed:
             return _failure(crashed)
         return JobState("pending", obstacle) if len(running + succeeded) < size else JobState("running")
-    if running:
-        return JobState("running", obstacle)
+    if running and 2 * len(crashed) <= size:  # with more gone, a new Job does better than the rest would
+        lost = (
+            f"{len(crashed)} of {size} pods failed, and the others go on. {_failure(crashed).detail}" if crashed else ""
+        )
+        return JobState("running", obstacle or lost)
     if crashed:
         return _failure(crashed)
     return JobState("interrupted", "Its pod was deleted.") if is_lost else JobState("pending", obstacle)

@@ -105,8 +105,6 @@ def apply(
     """Run what is missing, show progress, and print the table."""
     loaded = options.load(specs)
     lab, store = options.lab(loaded), options.local_store() if options.is_local(loaded) else None
-    if cause := lab.trouble():
-        raise UserError(cause)
     capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=update, keep=True))
     experiments = [_compile(spec, cells, lab, sources, capacity) for spec, cells in options.narrowed(loaded)]
     names = [experiment.name for experiment in experiments]

@@ -5,12 +5,14 @@ import os
 import time
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from mbt_stages.errors import UserError
 from mbt_stages.volume import FULL
 
 Cause = Literal["error", "memory", "stall"]
+_REPEATING = (AttributeError, ImportError, NotImplementedError, TypeError, ValidationError)
+"""Faults of the code or of the image."""
 
 
 class Progress(BaseModel):
@@ -49,4 +51,4 @@ class Failure(BaseModel):
         # torch and safetensors wrap the system's error in their own, and keep only its text.
         if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
             return cls(message=f"A write found no room ({error}). If that was in the store: {FULL}")
-        return cls(message=f"{type(error).__name__}: {error}".strip())
+        return cls(message=f"{type(error).__name__}: {error}".strip(), permanent=isinstance(error, _REPEATING))

@@ -4,6 +4,8 @@ import errno
 import hashlib
 import os
 import shutil
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,9 +20,13 @@ from mbt_stages.work import FORMAT, Job, Manifest
 
 MANIFEST, ROWS, METRICS, SAMPLES, CHECKPOINT = "manifest.json", "rows.parquet", "metrics.jsonl", "samples.md", "model"
 
+LATE_SECONDS = 90
+"""How long a shared file system may take to show one node what another has published."""
+
 
 class _Header(BaseModel):
     format: int
+    id: str = ""
 
 
 def sha256(path: Path) -> str:
@@ -52,7 +58,12 @@ class Store:
 
     def create(self) -> None:
         if not (self.root / "store.json").exists():
-            write_record(self.root / "store.json", _Header(format=FORMAT))
+            write_record(self.root / "store.json", _Header(format=FORMAT, id=uuid.uuid4().hex))
+
+    def identity(self) -> str:
+        """Tells its runs from those of another store, on an MLflow server that both use."""
+        header = read_record(self.root / "store.json", _Header)
+        return header.id if header else ""
 
     # Finished steps
 
@@ -70,6 +81,12 @@ class Store:
 
     def manifest(self, key: str) -> Manifest | None:
         return read_record(self.step(key) / MANIFEST, Manifest)
+
+    def await_steps(self, keys: list[str]) -> None:
+        """For steps that are known to be finished."""
+        deadline = time.monotonic() + LATE_SECONDS
+        while not all((self.step(key) / MANIFEST).exists() for key in keys) and time.monotonic() < deadline:
+            time.sleep(1)
 
     def rows(self, key: str, columns: list[str] | None = None) -> Iterator[Row]:
         return read_parquet(self.step(key) / ROWS, columns)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from mbt_stages.errors import UserError
 from mbt_stages.model import Weights
 from mbt_stages.settings import digest
 from mbt_stages.store import CHECKPOINT, Store
@@ -29,15 +30,20 @@ def locate(weights: Weights, store: Store) -> Path:
 
 
 def download(repo: str, revision: str | None = None, into: Path | None = None, but: Iterable[str] = ()) -> Path:
-    from huggingface_hub import is_offline_mode, snapshot_download
+    from huggingface_hub import errors, is_offline_mode, snapshot_download
 
-    folder = snapshot_download(
-        repo,
-        revision=revision,
-        local_dir=into,
-        allow_patterns=[*MODEL_FILES, CODE_FILES],
-        ignore_patterns=["*/*", *but],
-        # Offline mode alone still asks the hub for a commit's listing, if another user filled the cache.
-        local_files_only=is_offline_mode() and not into,
-    )
+    try:
+        folder = snapshot_download(
+            repo,
+            revision=revision,
+            local_dir=into,
+            allow_patterns=[*MODEL_FILES, CODE_FILES],
+            ignore_patterns=["*/*", *but],
+            # Offline mode alone still asks the hub for a commit's listing, if another user filled the cache.
+            local_files_only=is_offline_mode() and not into,
+        )
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
+        raise UserError(
+            f"The hub no longer gives out {repo} at {revision}. Check the hub token, or run `mbt-run apply --update`."
+        ) from error
     return Path(folder)

@@ -11,6 +11,7 @@ from mbt_stages import hardware
 from mbt_stages.attempt import Attempt
 from mbt_stages.engines import open_engine
 from mbt_stages.engines.interface import Engine
+from mbt_stages.errors import UserError
 from mbt_stages.files import read_lines
 from mbt_stages.progress import Failure, Progress
 from mbt_stages.stages import stage_for
@@ -57,7 +58,7 @@ class Worker:
         if trouble(self._store.root):
             raise error
         failure = Failure.of(error)
-        if not failure.permanent:
+        if not isinstance(error, UserError):
             traceback.print_exception(error)
             self._open.close()  # the engine may be what broke, so the next step starts another
             self._engine = None
@@ -77,6 +78,7 @@ class Worker:
 
     def _run_step(self, step: Step) -> None:
         stage, attempt = stage_for(step, self._job.format), self._attempt(step)
+        self._store.await_steps(step.made_from)
         try:
             summary = stage.run(stage.settings.model_validate(step.settings), attempt)
         finally:

@@ -54,7 +54,7 @@ class Runs:
 
     def open(self, experiment: str, identity: str, name: str, params: Mapping[str, Any]) -> Run:
         """The run with this identity. It is made anew if it is missing or was deleted."""
-        experiment_id = self._experiment(experiment)
+        experiment_id, identity = self._experiment(experiment), f"{identity}.{self._store.identity()}"
         found = self.client.search_runs([experiment_id], f"tags.`mbt.id` = '{identity}'", max_results=1)
         run: Run = (
             found[0] if found else self.client.create_run(experiment_id, tags={"mbt.id": identity}, run_name=name)
