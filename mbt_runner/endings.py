@@ -1,14 +1,11 @@
 """Decides when a Job is over, and records what that means for its steps."""
 
+import logging
 import time
 from collections.abc import Mapping, Set
 
-from pydantic import BaseModel
-
 from mbt_k8s.diagnose import JobState
 from mbt_runner.runtimes import Runtime
-from mbt_stages.errors import UserError
-from mbt_stages.files import write_record
 from mbt_stages.progress import Failure
 from mbt_stages.store import LATE_SECONDS, Store
 from mbt_stages.volume import trouble
@@ -18,12 +15,7 @@ _LOOKS = 10
 """At a Job's progress, in the time that it may be silent."""
 
 
-class _Outcome(BaseModel):
-    message: str
-
-
-def is_spent(store: Store, name: str) -> bool:
-    return (store.job_folder(name) / "outcome.json").exists()
+log = logging.getLogger(__name__)
 
 
 def _placement(step: Step) -> object:
@@ -35,18 +27,14 @@ class Endings:
 
     def __init__(self, store: Store, runtime: Runtime) -> None:
         self._store, self._runtime = store, runtime
-        self._succeeded_at: dict[str, float] = {}
+        self._done_at: dict[str, float] = {}
         self._last_seen: dict[str, tuple[object, float, float]] = {}
         """A running Job's progress, since when it has been so, and when it was last read."""
         self.excused: set[str] = set()
         """Jobs that were there while the store could not be written to."""
 
-    def check_store(self) -> None:
-        if cause := trouble(self._store.root):
-            raise UserError(cause)
-
     def is_over(self, job: Job, state: JobState, finished: Set[str], wanted: Mapping[str, Step]) -> bool:
-        """If so, its outcome has been recorded."""
+        """If so, it has been closed."""
         if state.phase != "running":
             self._last_seen.pop(job.name, None)
         if state.phase in ("pending", "running"):
@@ -58,8 +46,9 @@ class Endings:
         return bool(message)
 
     def close(self, name: str, message: str) -> None:
-        write_record(self._store.job_folder(name) / "outcome.json", _Outcome(message=message))
-        self._succeeded_at.pop(name, None)
+        log.info("%s is over: %s", name, message)
+        self._store.close_job(name)
+        self._done_at.pop(name, None)
         self._last_seen.pop(name, None)
         self.excused.discard(name)
 
@@ -67,12 +56,16 @@ class Endings:
         left = [step for step in job.steps if step.key not in finished]
         if not any(step.key in wanted for step in left or job.steps):
             return "No experiment wants its steps."
+        if not left and (state.phase == "pending" or self._has_waited(job)):
+            return "Its steps are finished, and its last pods were not needed."
         if state.phase == "running":
             return self._stall(job, finished)
-        if not left:
-            return "Its steps are finished, and its last pods were not needed."
         is_stale = any(_placement(step) != _placement(wanted.get(step.key, step)) for step in left)
         return "Its settings changed before it started." if is_stale or job.site != self._runtime.revision else ""
+
+    def _has_waited(self, job: Job) -> bool:
+        """For the store and the Job to agree that it is done."""
+        return time.monotonic() - self._done_at.setdefault(job.name, time.monotonic()) >= LATE_SECONDS
 
     def _stall(self, job: Job, finished: Set[str]) -> str:
         limit, now = self._runtime.stall_seconds * 2 ** job.setbacks.get("stall", 0), time.monotonic()
@@ -96,17 +89,15 @@ class Endings:
     def _account_for(self, job: Job, state: JobState, finished: Set[str]) -> str:
         if state.phase == "interrupted" or all(step.key in finished for step in job.steps):
             return state.detail or state.phase
-        self.check_store()
-        if job.name in self.excused:
+        if job.name in self.excused or trouble(self._store.root):
             return "The store could not be written to."
         open_keys, progress = self._open_keys(job, finished), self._store.progress(job.name, state.pod)
         if open_keys and state.phase == "succeeded":
-            since = self._succeeded_at.setdefault(job.name, time.monotonic())
-            if time.monotonic() - since < LATE_SECONDS:
+            if not self._has_waited(job):
                 return ""
             progress = None
-        if state.out_of_memory:  # a pod whose child was killed has blamed something else
-            failure = Failure(message=state.detail, cause="memory")
+        if state.cause != "error":  # a pod whose child was killed has blamed something else
+            failure = Failure(message=state.detail, cause=state.cause)
             open_keys += [progress.key] if progress and progress.key not in finished else []
         else:
             failure = Failure(message=(progress and progress.error) or f"Its Job ended early. {state.detail}".strip())
@@ -116,4 +107,5 @@ class Endings:
     def _charge(self, job: Job, open_keys: list[str], started: list[str], failure: Failure) -> None:
         """A crash counts against the step that had started, or the first if none had."""
         for key in set(open_keys) & set(started) if started else open_keys[:1]:
-            self._store.record_failure(key, job.name, failure)
+            # The pod's own record says more, and may not be visible here yet.
+            self._store.record_failure(key, job.name, failure, replace=failure.cause == "memory")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from mbt_runner.graph import with_ancestors
+from mbt_runner.pins import Pin
 from mbt_runner.report.metrics import METRICS
 from mbt_stages.model import Key
 from mbt_stages.rubrics import RubricName
@@ -99,10 +100,16 @@ class Experiment(BaseModel):
     views: list[View]
     cells: list[CellRecord]
     steps: dict[Key, Step]
+    pins: dict[str, Pin] = {}
+    """So that a colleague's `--update` does not move it."""
 
     def wanted_keys(self) -> dict[str, None]:
         """Of the steps that results come from."""
         return dict.fromkeys(key for cell in self.cells if cell.wanted for key in cell.steps)
+
+    def has_the_steps_of(self, other: "Experiment") -> bool:
+        every = [{key for cell in experiment.cells for key in cell.steps} for experiment in (self, other)]
+        return every[0] == every[1] and self.wanted_keys() == other.wanted_keys()
 
     def wanted_steps(self) -> list[Step]:
         """With those that prepare for them. Each comes after all that it needs."""

@@ -12,7 +12,6 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from mbt_runner.admission import blobs_of
-from mbt_runner.endings import is_spent
 from mbt_runner.experiment import Experiment
 from mbt_stages.settings import digest
 from mbt_stages.store import CHECKPOINT, Store
@@ -52,7 +51,7 @@ def _unneeded(store: Store, experiments: list[Experiment], live_jobs: Set[str]) 
     """In an order that is safe to stop in: a step comes before what it was made from."""
     root, jobs = store.root, store.jobs()
     finished = {key: manifest.step for key in store.finished() if (manifest := store.manifest(key))}
-    live = {job.name for job in jobs if job.name in live_jobs or not is_spent(store, job.name)}
+    live = store.open_jobs() | live_jobs
     running = {step.key: step for job in jobs if job.name in live for step in job.steps}
     needed = _with_sources(
         {key: step for found in experiments for key, step in found.steps.items()} | running, finished
@@ -100,7 +99,7 @@ def _trash(store: Store) -> list[Path]:
 def set_aside(store: Store, paths: Iterable[Path]) -> None:
     """One rename each, so that no step is ever seen in part."""
     for path in paths:
-        if path.parent.name == "steps":
+        if path.parent.name == "steps" or (path.parent.name == "attempts" and not store.step(path.name).exists()):
             void_receipts(store, path.name)
         with suppress(FileNotFoundError):
             path.rename(store.root / f".trash.{uuid.uuid4().hex}")

@@ -17,8 +17,8 @@ from mbt_runner.experiment import Experiment, Name
 from mbt_runner.garbage import Garbage, empty_trash, find_garbage, set_aside
 from mbt_runner.live import Live, read_live
 from mbt_runner.logs import LogPart, new_logs
-from mbt_runner.pins import Pin, RepoKind, look_up
-from mbt_runner.ready import by_key
+from mbt_runner.pins import Pin, RepoKind, look_up, pin_name
+from mbt_runner.ready import by_key, downstream, given_up
 from mbt_runner.records import Records
 from mbt_runner.report.examples import Example, examples
 from mbt_runner.report.kept import fresh_report, kept_report
@@ -69,8 +69,11 @@ class Lab:
     def trouble(self) -> str:
         return trouble(self._store.root)
 
-    def pin(self, kind: RepoKind, repo: Repo, revision: str, update: bool, keep: bool) -> Pin:
-        """A branch stays at the commit of its first use, until `update`."""
+    def pin(self, kind: RepoKind, repo: Repo, revision: str, update: bool, keep: bool, names: list[Name]) -> Pin:
+        """A branch stays at the commit of its first use, until `update`. An applied experiment keeps the one it has."""
+        for experiment in filter(None, map(self._records.get, [] if update else names)):
+            if own := experiment.pins.get(pin_name(kind, repo, revision)):
+                return own
         path = self._store.root / "pins" / f"{digest(kind, repo, revision)}.json"
         if not update and (pinned := read_record(path, Pin)):
             return pinned
@@ -99,18 +102,23 @@ class Lab:
     ) -> None:
         self._store.add_to_blob(sha, upload, offset, data, last)
 
-    def apply(self, experiment: Experiment, user: User, force: bool) -> None:
+    def apply(self, experiment: Experiment, user: User, force: bool) -> list[str]:
+        """Returns the names of the steps under way that it stops, since no experiment wants them now."""
         store = self._store
         with self._alone():
-            others = self._records.active([name for name in self.names() if name != experiment.name])
-            to_come = by_key(other.wanted_steps() for other in others if other.name in self._find_live().experiments)
-            finished = store.finished()
-            unfinished = [step for key, step in to_come.items() if key not in finished]
-            admit(store, experiment, self._site, unfinished, self.capacity().budget)
+            live, finished, failures = self._find_live(), store.finished(), store.failures()
+            others = self._records.active([name for name in live.experiments if name != experiment.name])
+            theirs = by_key(other.wanted_steps() for other in others)
+            ended = finished | downstream(theirs.values(), given_up(failures).keys() - finished)
+            to_come = [step for key, step in theirs.items() if key not in ended]
+            admit(store, experiment, self._site, to_come, self.capacity().budget)
             store.create()
             self._records.save(experiment, user, force)
-            for key in store.failures().keys() & {step.key for step in experiment.wanted_steps()}:
+            wanted = {step.key for step in experiment.wanted_steps()}
+            for key in failures.keys() & wanted:
                 store.forget_failures(key)
+        kept, jobs = finished | wanted | theirs.keys(), filter(None, map(store.job, live.jobs))
+        return [step.name for job in jobs for step in job.steps if step.gpus and step.key not in kept]
 
     def names(self) -> list[str]:
         return self._records.names()
@@ -136,8 +144,8 @@ class Lab:
             return self._records.delete(self.experiment(name).name, user, force)
 
     def gc(self, remove: bool) -> list[Garbage]:
-        if not self._store.root.exists():
-            return []
+        if not self._store.identity():
+            raise UserError(f"{self._store.root} is not a store. Name one with --store.")
         with self._alone():
             found = find_garbage(self._store, self._records.all(), self._find_live().jobs.keys())
             if remove:

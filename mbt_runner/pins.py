@@ -17,6 +17,10 @@ class Pin(BaseModel):
     """Bytes of a model's weights."""
 
 
+def pin_name(kind: RepoKind, repo: str, revision: str) -> str:
+    return f"{kind}:{repo}@{revision}"
+
+
 def _from_hub(kind: RepoKind, repo: str, revision: str) -> Pin:
     import huggingface_hub as hub
 

@@ -7,6 +7,8 @@ from mbt_stages.progress import Failure
 from mbt_stages.settings import digest
 from mbt_stages.work import Step
 
+Failures = Mapping[str, Mapping[str, Failure]]
+"""By step key, then by Job name."""
 MAX_ATTEMPTS = 3
 _REST_SECONDS = (60, 900)
 _INSTANT = 1e-6
@@ -22,23 +24,33 @@ class Group:
     """Experiments, by their places."""
 
 
-def given_up(failures: Mapping[str, Mapping[str, Failure]]) -> dict[str, str]:
+def attempts_used(failures: Mapping[str, Failure]) -> int:
+    return sum(failure.cause != "node" for failure in failures.values())
+
+
+def latest_of(failures: Mapping[str, Failure]) -> Failure:
+    return max(failures.values(), key=lambda failure: (failure.permanent, failure.time))
+
+
+def given_up(failures: Failures) -> dict[str, str]:
     """Why each step that will not be tried again failed."""
     return {
-        key: max(attempts.values(), key=lambda failure: (failure.permanent, failure.time)).message
-        for key, attempts in failures.items()
-        if len(attempts) >= MAX_ATTEMPTS or any(failure.permanent for failure in attempts.values())
+        key: latest_of(own).message
+        for key, own in failures.items()
+        if attempts_used(own) >= MAX_ATTEMPTS or latest_of(own).permanent
     }
 
 
-def resting(failures: Mapping[str, Mapping[str, Failure]], steps: Mapping[str, Step], now: float) -> set[str]:
-    """Steps that read from the hub, and have failed lately. Three attempts at once would all meet the same outage."""
-    return {
-        key
-        for key in failures.keys() & steps.keys() - given_up(failures).keys()
-        if steps[key].settings.get("hub")
-        and now - max(failure.time for failure in failures[key].values()) < _REST_SECONDS[len(failures[key]) - 1]
-    }
+def resting(failures: Failures, steps: Mapping[str, Step], now: float) -> set[str]:
+    """Steps that the hub or a node has failed lately. Another attempt at once would meet the same fault."""
+
+    def rest(key: str) -> float:
+        if latest_of(failures[key]).cause == "node":
+            return _REST_SECONDS[0]
+        return _REST_SECONDS[attempts_used(failures[key]) - 1] if steps[key].settings.get("hub") else 0
+
+    retried = failures.keys() & steps.keys() - given_up(failures).keys()
+    return {key for key in retried if max(now - latest_of(failures[key]).time, 0) < rest(key)}
 
 
 def downstream(steps: Iterable[Step], keys: Iterable[str]) -> set[str]:

@@ -59,7 +59,7 @@ class Records:
         """Those who apply the same steps under one name share the experiment."""
         name, before = experiment.name, self.get(experiment.name)
         folder = self._root / name
-        if before and before.wanted_keys().keys() != experiment.wanted_keys().keys():
+        if before and not before.has_the_steps_of(experiment):
             if (others := self._others(name, user)) and not force:
                 raise UserError(
                     f"{', '.join(others)} applied another spec as '{name}'. Give yours its own name with "

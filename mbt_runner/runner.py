@@ -11,10 +11,10 @@ from contextlib import suppress
 
 from mbt_k8s.diagnose import JobState
 from mbt_k8s.errors import ClusterError
-from mbt_runner.endings import Endings, is_spent
+from mbt_runner.endings import Endings
 from mbt_runner.experiment import Experiment
 from mbt_runner.live import HEARTBEAT_SECONDS, LIVE, Live
-from mbt_runner.ready import by_key, given_up, resting
+from mbt_runner.ready import Failures, by_key, given_up, resting
 from mbt_runner.runtimes import Runtime
 from mbt_runner.schedule import Situation, name_job, next_jobs, worth_resizing
 from mbt_runner.usage import share_done
@@ -36,9 +36,10 @@ class Runner:
         self._store, self._runtime, self._endings = store, runtime, Endings(store, runtime)
         self.live, self._written = Live(), Live()
         self._open: set[str] | None = None
-        """The Jobs that were started and have no outcome."""
+        """The Jobs that were started and have not been closed."""
         self._leaving_since: dict[str, float] = {}
         self._misfit_since: dict[str, float] = {}
+        self._turns: dict[str, float] = {}
         self._resting: set[str] = set()
         self._surveyed, self._done = 0.0, dict[str, float]()
 
@@ -67,7 +68,7 @@ class Runner:
     def stop(self) -> None:
         """Ends every Job, for a runtime whose Jobs cannot outlive this process."""
         self.tick([])
-        for name in self._runtime.observe():  # those whose outcome a full store could not take
+        for name in self._runtime.observe():  # those that a round which failed has left
             self._runtime.remove(name)
         (self._store.root / LIVE).unlink(missing_ok=True)
 
@@ -82,7 +83,7 @@ class Runner:
             job = store.job(name)
             if state.phase == "leaving":
                 leaving += [job] if job else []
-            elif job and not is_spent(store, name) and not self._endings.is_over(job, state, finished, wanted):
+            elif job and not store.is_spent(name) and not self._endings.is_over(job, state, finished, wanted):
                 running.append(job)
             elif self._runtime.remove(name):
                 del live[name]
@@ -97,13 +98,27 @@ class Runner:
         failures = store.failures()
         self._resting = resting(failures, wanted, time.time()) - finished
         pools, failed = self._runtime.capacity.pools, given_up(failures).keys() | self._resting
-        situation = Situation(plans, pools, finished, failed, running, leaving, self._done)
+        stuck = {name for name, state in states.items() if state.detail}
+        self._turns = {key: turn for key, turn in self._turns.items() if key in wanted}
+        situation = Situation(plans, pools, finished, failed, running, leaving, self._done, stuck, self._turns)
         if starting := next_jobs(situation):
-            self._endings.check_store()
+            self._start_all(starting, failures, live)
         elif is_survey:
             self._resize(situation, states, now)
-        for job in starting:
-            live[self._start(job, failures)] = JobState("pending")
+
+    def _start_all(self, jobs: list[Job], failures: Failures, live: dict[str, JobState]) -> None:
+        if cause := trouble(self._store.root):
+            raise UserError(cause)
+        refusals = []
+        for job in jobs:
+            try:
+                live[self._start(job, failures)] = JobState("pending")
+            except ClusterError as error:  # a policy that refuses one Job must not hold up the others
+                refusals.append(error)
+            if job.gpus:
+                self._turns[job.steps[0].key] = time.monotonic()
+        if refusals:
+            raise refusals[0]
 
     def _holds_gpus(self, job: Job, state: JobState, now: float) -> bool:
         return state.phase != "succeeded" and now - self._leaving_since[job.name] < _LEAVING_SECONDS
@@ -111,9 +126,9 @@ class Runner:
     def _close_vanished(self, states: Mapping[str, JobState]) -> None:
         """Someone deleted them, or they ended with a local run that was killed."""
         if self._open is None:
-            self._open = {path.parent.name for path in (self._store.root / "jobs").glob("*/job.json")}
+            self._open = self._store.open_jobs()
         for name in self._open - states.keys():
-            if self._store.job(name) and not is_spent(self._store, name):
+            if not self._store.is_spent(name):
                 self._endings.close(name, "It was deleted.")
         self._open = set(states)
 
@@ -124,13 +139,11 @@ class Runner:
         for name in [name for name in names if now - self._misfit_since[name] >= _RESIZE_SECONDS][:1]:
             self._endings.close(name, "It makes way for a Job with another number of replicas.")
 
-    def _start(self, unnamed: Job, failures: Mapping[str, Mapping[str, Failure]]) -> str:
+    def _start(self, unnamed: Job, failures: Failures) -> str:
         setbacks = Counter[Cause]()
         for step in unnamed.steps:
             setbacks |= Counter(failure.cause for failure in failures.get(step.key, {}).values())
-        job = name_job(
-            unnamed, self._runtime.prefix, lambda name: is_spent(self._store, name) or name in self.live.jobs
-        )
+        job = name_job(unnamed, self._runtime.prefix, lambda name: self._store.is_spent(name) or name in self.live.jobs)
         job.created, job.site, job.setbacks = time.time_ns(), self._runtime.revision, dict(setbacks)
         self._store.add_job(job)
         try:

@@ -33,6 +33,10 @@ class Situation:
     """They have been stopped, and still hold their GPUs."""
     done: Mapping[str, float] = field(default_factory=dict)
     """The share of an unfinished step that is behind it."""
+    stuck: Set[str] = frozenset()
+    """The names of Jobs that something holds up, so that nobody can count on their end."""
+    turns: Mapping[str, float] = field(default_factory=dict)
+    """When steps were last given GPUs."""
 
     def open_steps(self, steps: Sequence[Step]) -> list[Step]:
         return [step for step in steps if step.key not in self.finished]
@@ -101,16 +105,22 @@ def _place(group: Group, rooms: list[_Room], hours: float, allowance: float) -> 
 
 
 def next_jobs(now: Situation) -> list[Job]:
-    """The Jobs to start, not yet named. The experiment that holds the fewest GPUs chooses first."""
+    """The Jobs to start, not yet named. The experiment with the fewest GPUs chooses first, or the longest unserved."""
     running = {step.key for job in now.running for step in now.open_steps(job.steps)}
     groups = ready_groups(now.experiments, now.finished, running, now.failed)
     jobs = [Job(name="", steps=group.steps) for group in groups if not group.steps[0].gpus]
     if not (groups := [group for group in groups if group.steps[0].gpus]):
         return jobs
-    spans = [(job, now.hours(job)) for job in now.running if job.gpus] + [(job, 0) for job in now.leaving]
+    spans = [(job, math.inf if job.name in now.stuck else now.hours(job)) for job in now.running if job.gpus]
+    spans += [(job, 0) for job in now.leaving]
     rooms = [_Room(pool, [(hours, job.gpus) for job, hours in spans if job.pool == pool.name]) for pool in now.pools]
     held = {place: 0.0 for group in groups for place in group.wanted_by}
     keys = [{step.key for step in steps} & running for steps in now.experiments]
+
+    turn = {place: max(now.turns.get(step.key, 0) for step in now.experiments[place]) for place in held}
+
+    def claim(group: Group) -> tuple[float, float]:
+        return min((held[place], turn[place]) for place in group.wanted_by)
 
     def charge(places: Set[int], gpus: int) -> None:
         held.update({place: held.get(place, 0) + gpus / len(places) for place in places if gpus})
@@ -119,7 +129,7 @@ def next_jobs(now: Situation) -> list[Job]:
         charge({place for place, own in enumerate(keys) if any(step.key in own for step in job.steps)}, job.gpus)
     share, placed = sum(pool.budget for pool in now.pools) / len(held), []
     while groups:
-        group = groups.pop(min(range(len(groups)), key=lambda at: min(held[place] for place in groups[at].wanted_by)))
+        group = groups.pop(min(range(len(groups)), key=lambda at: claim(groups[at])))
         allowance = sum(share - held[place] for place in group.wanted_by) if len(held) > 1 else math.inf
         hours, first = now.gpu_hours(group.steps), group.steps[0]
         if found := _place(group, rooms, hours, allowance):

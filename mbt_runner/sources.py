@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Self
 
 from mbt_runner.hashes import remembered_sha256
-from mbt_runner.pins import Pin, RepoKind
+from mbt_runner.pins import Pin, RepoKind, pin_name
 from mbt_runner.spec.models import ModelSpec, SourceSpec
 from mbt_stages.errors import UserError
 from mbt_stages.model import REPO_PATTERN, Weights
@@ -39,6 +40,14 @@ class Sources:
     def files(self) -> dict[str, Path]:
         """The local files that steps will read, by hash."""
         return {sha: path for path, sha in self._hashes.items()}
+
+    @property
+    def pins(self) -> dict[str, Pin]:
+        return {pin_name(*wanted): pin for wanted, pin in self._pins.items() if pin.commit != UNRESOLVED}
+
+    def with_pins_of(self, other: "Sources") -> Self:
+        self._pins |= other._pins
+        return self
 
     def weights(self, model: ModelSpec) -> Weights:
         if (folder := Path(model.model)).is_absolute():

@@ -10,7 +10,7 @@ from mbt_runner.cost import HOUR
 from mbt_runner.estimate import History, estimates
 from mbt_runner.experiment import Experiment
 from mbt_runner.live import Live
-from mbt_runner.ready import MAX_ATTEMPTS, downstream, given_up
+from mbt_runner.ready import MAX_ATTEMPTS, attempts_used, downstream, given_up, latest_of
 from mbt_runner.tracker import unsent
 from mbt_runner.usage import begun, count_of, seconds_left
 from mbt_stages.progress import Failure
@@ -72,8 +72,7 @@ def _places(store: Store, live: Live) -> dict[str, _Place]:
 
 
 def _retry(attempts: Mapping[str, Failure]) -> str:
-    last = max(attempts.values(), key=lambda failure: failure.time)
-    return f"Attempt {len(attempts) + 1} of {MAX_ATTEMPTS}, after: {last.message}"
+    return f"Attempt {attempts_used(attempts) + 1} of {MAX_ATTEMPTS}, after: {latest_of(attempts).message}"
 
 
 def status_of(

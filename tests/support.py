@@ -14,7 +14,6 @@ import pytest
 from mbt_runner.capacity import Capacity
 from mbt_runner.cli.preflight import upload
 from mbt_runner.compiler import compile_spec
-from mbt_runner.endings import Endings
 from mbt_runner.experiment import CellRecord, Experiment
 from mbt_runner.graph import Graph
 from mbt_runner.lab import Lab
@@ -111,7 +110,7 @@ def compiled_for(lab, spec, *settings, smoke=False):
     """With its files uploaded."""
     loaded = load_spec(spec, settings)
     loaded = rehearsal(loaded) if smoke else loaded
-    sources = Sources(lambda *wanted: lab.pin(*wanted, update=False, keep=True))
+    sources = Sources(lambda *wanted: lab.pin(*wanted, update=False, keep=True, names=[loaded.name]))
     experiment = compile_spec(loaded, loaded.cells, sources, lab.capacity())
     upload(lab, sources.files)
     return experiment
@@ -161,7 +160,7 @@ class Bench:
         for job in simulate([steps], self.store.finished(), "test", NO_GPU.pools):
             self.store.add_job(job)
             is_fine = Worker(self.store, job).run()
-            Endings(self.store, None).close(job.name, "ended")
+            self.store.close_job(job.name)
             if not is_fine:
                 break
         return self

@@ -10,9 +10,11 @@ from pydantic import ValidationError
 from mbt_k8s.site import Site
 from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
+from mbt_runner.pins import Pin
 from mbt_runner.prepare import prepared
 from mbt_runner.ready import downstream
 from mbt_stages.errors import UserError
+from mbt_stages.prompts import Conversation, Turn
 from mbt_stages.store import Store
 from support import EIGHT_GPUS, NO_GPU, SPECS, Bench, compiled, compiled_for
 
@@ -156,3 +158,30 @@ def test_those_who_apply_one_spec_share_its_name_and_another_spec_needs_force(to
     assert (lab.delete("toy", "bob", False), lab.experiment("toy")) == (["ada"], first)
     lab.apply(other, "bob", True)
     assert (lab.experiment("toy"), lab.delete("toy", "bob", False), lab.names()) == (other, [], [])
+
+
+def test_a_part_of_a_colleagues_spec_does_not_replace_their_other_rows(tmp_path):
+    lab = Lab(Store(tmp_path), lambda: EIGHT_GPUS)
+    whole, part = (compiled(SPECS / "table1.yaml", "methods=[base]", *more) for more in ([], ["scales=[4b]"]))
+    lab.apply(whole.wanting_only(part), "ada", False)
+    with pytest.raises(UserError, match="ada applied another spec"):
+        lab.apply(part, "bob", False)
+
+
+def test_a_colleagues_update_does_not_move_an_applied_experiment(tmp_path, monkeypatch):
+    lab, wanted = Lab(Store(tmp_path), lambda: EIGHT_GPUS), ("model", "Qwen/Qwen3-4B", "main")
+    lab.apply(compiled(SPECS / "table1.yaml", "methods=[base]"), "ada", False)
+    monkeypatch.setattr("mbt_runner.lab.look_up", lambda *_: Pin(commit="newer"))
+    lab.pin(*wanted, update=True, keep=True, names=["bobs"])
+    found = [
+        lab.pin(*wanted, update, False, [name]).commit for update, name in [(0, "table1"), (0, "new"), (1, "table1")]
+    ]
+    assert found == ["commit-of-main", "newer", "newer"]
+
+
+@pytest.mark.parametrize(
+    "template", ["{{ env.HF_TOKEN }}", "{{ cycler.__init__.__globals__.os.environ }}", "{% include '/etc/passwd' %}"]
+)
+def test_a_template_reads_neither_the_environment_nor_files(template):
+    with pytest.raises(UserError, match="A prompt template failed"):
+        Conversation.of(Turn(role="user", template=template)).messages({"id": "1", "passages": []})

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from mbt_k8s.render import labels
 from mbt_k8s.site import Site
 from mbt_runner.manifests import manifest, site_environment
+from mbt_runner.mlflow_server import database_uri
 from mbt_runner.schedule import simulate
 from support import ROOT, SPECS, compiled, lacking
 
@@ -17,7 +18,9 @@ yaml = YAML(typ="safe", pure=True)
 EVERYTHING = {
     "site": {
         "imagePullSecrets": ["pull"],
-        "pools": [{"name": "h100", "nodeSelector": {"gpu": "h100"}, "tolerations": [{"key": "lab"}]}],
+        "pools": [
+            {"name": "h100", "runtimeClass": "nvidia", "nodeSelector": {"gpu": "h100"}, "tolerations": [{"key": "lab"}]}
+        ],
         "cpu": {"nodeSelector": {"gpu": "none"}},
         "priorityClass": "low",
         "queue": "lab",
@@ -76,6 +79,7 @@ def test_every_site_setting_reaches_the_jobs_that_it_is_for():
     loading, answering = (yaml.load(manifest(job, site))["spec"]["template"]["spec"] for job in jobs[:2])
     assert (loading["nodeSelector"], answering["nodeSelector"]) == ({"gpu": "none"}, {"gpu": "h100"})
     assert [toleration["key"] for toleration in answering["tolerations"]] == ["nvidia.com/gpu", "lab"]
+    assert (answering["runtimeClassName"], "void" in str(loading), "void" in str(answering)) == ("nvidia", True, False)
     assert ("HF_TOKEN" in str(loading), "HF_TOKEN" in str(answering)) == (True, False)
     for pod in (loading, answering):
         assert (pod["priorityClassName"], pod["imagePullSecrets"]) == ("low", [{"name": "pull"}])
@@ -91,6 +95,7 @@ def test_every_site_setting_reaches_the_jobs_that_it_is_for():
         ({"site": {"pools": [{"memoryGiB": 80}]}}, "memoryGiB"),
         ({"controller": {"resources": {"limit": {}}}}, "limit"),
         ({"site": {"pools": [{}, {"budget": 2}]}}, "a name of its own"),
+        ({"site": {"env": {"HTTPS_PROXY": "http://me:password@proxy"}}}, "HTTPS_PROXY"),
         ({"site": {"env": {"HF_TOKEN": "x"}}}, "HF_TOKEN"),
         ({"mlflow": {"external": {"url": "https://me:password@mlflow.example"}}}, "external/url"),
         ({"site": {"hub": {"cacheClaim": "cache"}}}, "site.hub.offline"),
@@ -100,3 +105,12 @@ def test_every_site_setting_reaches_the_jobs_that_it_is_for():
 def test_mistaken_values_are_refused(values, message):
     with pytest.raises(ValueError, match=message):
         rendered(values)
+
+
+def test_a_database_uri_is_read_as_people_save_it_or_refused_without_its_password():
+    for given in ("postgres://me:p%40ss@db:5432/mlflow\n", "postgresql+psycopg2://me:p%40ss@db:5432/mlflow"):
+        assert database_uri(given) == "postgresql+psycopg://me:p%40ss@db:5432/mlflow"
+    for given in ("postgresql://me:p@sesame@db/mlflow", "postgresql://me:a/sesame@db/mlflow", "jdbc:x://me:sesame@db"):
+        with pytest.raises(SystemExit) as refusal:
+            database_uri(given)
+        assert "sesame" not in str(refusal.value)

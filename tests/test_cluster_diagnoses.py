@@ -13,6 +13,7 @@ ON_CLUSTER = ["--runtime", "kubernetes", "--detach"]
 def installed():
     with restricted_namespace() as space:
         space.values = merged(space.values, NO_MLFLOW | {"site": {"pools": [{"perNode": 16, "budget": 16}]}})
+        space.values["store"] = {"accessMode": "ReadWriteOnce"}
         space.install()
         yield space
 
@@ -101,7 +102,7 @@ def test_a_missing_secret_and_a_quota(site):
     site.finish("secret")
 
 
-def test_a_job_that_no_node_can_hold_is_told_from_one_whose_gpus_are_busy(site, toy_spec):
+def test_a_job_that_no_node_can_hold_is_told_from_one_that_was_preempted_and_whose_gpus_are_busy(site, toy_spec):
     wide = ["--set", "methods=[base]", "--set", "students.toy.gpus=16", *ON_CLUSTER]
     refused = site.mbt_run("apply", toy_spec, *wide, user=None)
     assert "needs 16 nvidia.com/gpu in one pod, and the nearest node has 8" in refused.stderr
@@ -118,9 +119,27 @@ def test_a_job_that_no_node_can_hold_is_told_from_one_whose_gpus_are_busy(site, 
     container |= {"securityContext": pod["spec"]["containers"][0]["securityContext"]}
     other = {"containers": [container], "securityContext": pod["spec"]["securityContext"]}
     other |= {"terminationGracePeriodSeconds": 0}
-    site.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "other"}, "spec": other})
-    site.call("kubectl", "wait", "--for=condition=Ready", "pod/other")
+    site.call("kubectl", "create", "priorityclass", site.name, "--value=1000")
+    faults = Faults(site)
+    faults.close("start")
     site.submit(toy_spec, "methods=[base]", "students.toy.gpus=1")
+    faults.held()
+    other["priorityClassName"] = site.name
+    site.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "other"}, "spec": other})
     site.says("toy", "The nodes are busy", "Insufficient nvidia.com/gpu")
-    site.call("kubectl", "delete", "pod", "other")
-    site.until("toy", lambda status: any(step.state == "running" for step in status.steps))
+    site.call("kubectl", "delete", "pod/other", f"priorityclass/{site.name}")
+    faults.held()
+    faults.reset()
+    assert not site.store.failures().keys() & site.api.experiment("toy").steps.keys()
+
+
+def test_uninstalling_stops_the_jobs_and_keeps_the_store(site):
+    faults = Faults(site)
+    faults.close("start")
+    start(site, "kept")
+    faults.held()
+    site.call("helm", "uninstall", "mbt", "--wait")
+    eventually(lambda: not site.jobs(), pause=0.5)
+    faults.reset()
+    site.install()
+    site.finish("kept")

@@ -201,6 +201,7 @@ def test_a_store_that_fills_up_pauses_the_work_until_gc_frees_it(empty, spec, un
     faults.open()
     empty.says("toy", "The store is full", "mbt-run gc")
     assert "The store is full" in empty.mbt_run("apply", spec, "--runtime", "kubernetes").stderr
+    eventually(lambda: not empty.jobs() and not empty.store.open_jobs(), pause=0.5)  # so `delete` could free its files
     assert "copies of users' files" in empty.mbt_run("gc", "--yes").stdout
     empty.finish("toy", expected.step("/sft").key)
     assert not empty.store.failures()

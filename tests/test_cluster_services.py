@@ -87,10 +87,10 @@ def test_models_download_once_without_a_gpu_runs_reach_each_mlflow_and_no_secret
     model = {"c" * 40: {path.name: path.read_bytes() for path in toy_model.iterdir()}}
     address, shown = empty.node_address, ""
     with serving({"lab/toy": model}, address, token) as hub, postgres(address, database_password) as uri:
-        for name, *values in [
-            ("hub", f"token={token}"),
-            ("database", f"uri={uri}"),
-            ("login", "MLFLOW_TRACKING_USERNAME=admin", f"MLFLOW_TRACKING_PASSWORD={login}"),
+        for name, *values in [  # as if from files, with their line breaks
+            ("hub", f"token={token}\n"),
+            ("database", f"uri={uri}\n"),
+            ("login", "MLFLOW_TRACKING_USERNAME=admin", f"MLFLOW_TRACKING_PASSWORD={login}\n"),
         ]:
             empty.call("kubectl", "create", "secret", "generic", name, *(f"--from-literal={value}" for value in values))
         empty.values = merged(empty.values, {"site": {"hub": {"endpoint": hub.url, "tokenSecret": "hub"}}})

@@ -27,7 +27,17 @@ def unscheduled(reasons, preemption):
     return pod("Pending", {"type": "PodScheduled", "status": "False", "message": message})
 
 
-RUNNING, DONE = pod("Running"), pod("Succeeded")
+NOW, LATELY, LONG_AGO = 3600, "1970-01-01T00:59:50Z", "1970-01-01T00:00:00Z"
+RUNNING, DONE = pod("Running", running={"startedAt": LONG_AGO}), pod("Succeeded")
+SILENT = pod("Running", {"type": "Ready", "status": "False"}, running={"startedAt": LONG_AGO})
+PRESSED = {**ended(137), "status": ended(137, EVICTED)["status"] | {"reason": "Evicted", "message": "Low on memory."}}
+TURNED_AWAY = {**pod("Failed"), "status": {"phase": "Failed", "message": "UnexpectedAdmissionError"}}
+
+
+def deleted(moment):
+    return RUNNING | {"metadata": RUNNING["metadata"] | {"deletionTimestamp": moment}}
+
+
 NO_USE, NO_VICTIMS = "2 Preemption is not helpful for scheduling", "1 No preemption victims found for incoming pod"
 BUSY = unscheduled("3 Insufficient nvidia.com/gpu", f"{NO_VICTIMS}, {NO_USE}")
 
@@ -42,24 +52,32 @@ BUSY = unscheduled("3 Insufficient nvidia.com/gpu", f"{NO_VICTIMS}, {NO_USE}")
         (False, [DONE, ended(1, message="a\nBoom\n")], 1, "failed", "It exited with status 1. Boom"),
         (False, [DONE, ended(137, EVICTED)], 0, "pending", ""),
         (False, [DONE, ended(143)], 0, "pending", ""),
+        (False, [DONE, deleted(LATELY)], 0, "pending", ""),
+        (False, [RUNNING, deleted(LONG_AGO)], 0, "interrupted", "does not answer"),
+        (False, [RUNNING, *[PRESSED] * 5], 0, "running", ""),
+        (False, [RUNNING, *[PRESSED] * 6], 0, "failed", "Low on memory."),
+        (False, [DONE, TURNED_AWAY], 1, "failed", "failed it: UnexpectedAdmissionError"),
         (False, [DONE], 1, "interrupted", ""),
         (False, [unscheduled("3 Insufficient memory", NO_USE)], 0, "pending", "No node is large enough"),
         (False, [unscheduled("3 node(s) had untolerated taint", NO_USE)], 0, "pending", "`tolerations`"),
         (False, [pod("Pending", waiting={"reason": "ContainerCreating"})], 0, "pending", "must be ReadWriteMany"),
         (True, [RUNNING, DONE], 0, "running", ""),
         (True, [RUNNING, BUSY], 0, "pending", "busy"),
-        (True, [ended(1), BUSY], 1, "interrupted", ""),
+        (True, [ended(1), BUSY], 1, "failed", "did not start in time. The nodes are busy"),
+        (True, [ended(1, finishedAt=LATELY), RUNNING], 1, "running", ""),
+        (True, [ended(1, finishedAt=LATELY), SILENT], 1, "interrupted", "does not answer"),
         (True, [ended(1), ended(137, EVICTED)], 2, "interrupted", ""),
         (True, [ended(1)], 2, "interrupted", ""),
-        (True, [RUNNING, ended(1)], 1, "failed", "status 1"),
+        (True, [RUNNING, ended(1, finishedAt=LONG_AGO)], 1, "failed", "status 1"),
         (True, [ended(1), ended(137, reason="OOMKilled")], 2, "failed", "out of memory at 8Mi"),
     ],
 )
 def test_a_job_of_two_pods(gang, pods, failed, phase, detail):
     metadata = {"uid": "job", "annotations": {GANG: "true"} if gang else {}}
     job = {"metadata": metadata, "spec": {"completions": 2}, "status": {"failed": failed}}
-    state = diagnose(job, pods, {"pod": {"reason": "FailedAttachVolume", "message": "Multi-Attach error"}})
+    state = diagnose(job, pods, {"pod": {"reason": "FailedAttachVolume", "message": "Multi-Attach error"}}, NOW)
     assert (state.phase, detail in state.detail) == (phase, True)
+    assert (state.cause == "node") == ("failed it" in detail or "in time" in detail)
 
 
 def node(memory, gpus=None, **labels):

@@ -3,7 +3,9 @@
 import pytest
 
 from mbt_runner import garbage, tracker
+from mbt_stages.tracking.receipts import read_receipt
 from mbt_stages.tracking.runs import Runs
+from mbt_stages.tracking.steps import send_curves
 from mbt_stages.work import Job
 from support import Bench, mbt_run
 
@@ -61,3 +63,34 @@ def test_wherever_gc_is_stopped_no_step_is_left_without_its_sources(toy_spec, tm
             )
     bench.lab.gc(remove=True)
     assert [path.name for path in bench.store.root.rglob("*") if path.is_file()] == ["store.json"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["gc", "--yes", "--store", "."], "is not a store"),
+        (["gc", "--yes", "--smoke"], "cannot be narrowed with --smoke"),
+        (["gc", "--yes", "--store", ".mbt", "-n", "lab"], "both a local store and a cluster"),
+        (["delete", "toy", "--only", "base"], "cannot be narrowed with --only"),
+    ],
+)
+def test_what_could_destroy_more_than_was_meant_is_refused(toy_spec, tmp_path, arguments, message):
+    Bench(tmp_path / ".mbt", toy_spec)
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "blobs/mine").touch()
+    before = sorted(tmp_path.rglob("*"))
+    result = mbt_run(*arguments, cwd=tmp_path)
+    assert (result.returncode, message in result.stderr, sorted(tmp_path.rglob("*"))) == (1, True, before)
+
+
+def test_a_discarded_attempts_curve_does_not_show_in_the_run_of_the_next(toy_spec, tmp_path):
+    bench = Bench(tmp_path / "store", toy_spec)
+    _, attempt = bench.attempt("/sft")
+    attempt.log(999, {"loss": 9})
+    tracker.send(bench.store, bench.experiment)
+    send_curves(Runs(bench.store), bench.store, attempt.step, 0)
+    bench.lab.delete("toy", "anyone", force=True)
+    bench.lab.gc(remove=True)
+    tracker.send(bench.store, Bench(tmp_path / "store", toy_spec).run().experiment)
+    run = Runs(bench.store).client.get_run(read_receipt(bench.store, attempt.step.key).run)
+    assert run.data.metrics["loss"] < 2

@@ -1,14 +1,16 @@
 """Replicas share a step's rows through the store."""
 
+import shutil
 import threading
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mbt_stages.attempt import Attempt
 from mbt_stages.completing import complete
-from mbt_stages.engines.interface import Request, Sampling
+from mbt_stages.engines.interface import Completion, Request, Sampling
 from mbt_stages.store import Store
 from mbt_stages.team import LeftToPeer, Team
 from support import Script, trivial_experiment
@@ -61,3 +63,29 @@ def test_every_row_is_done_once_however_pods_die_and_jobs_change_width(tmp_path_
     assert all(
         {name: found.final for name, found in done.items()} == {r.id: r.id for r in requests} for done in results
     )
+
+
+def test_replicas_that_know_different_replies_still_split_the_rest(tmp_path):
+    store, [step] = Store(tmp_path), trivial_experiment("x", 1).steps.values()
+    requests, scripts = [Request(str(row), [], 0) for row in range(200)], []
+
+    def run(pod, known, reply):
+        scripts.append(script := Script(reply))
+        team = Team(pod, 2, store.attempts(step.key) / "job")
+        attempt = Attempt(store, "job", step, store.attempts(step.key) / str(pod), lambda: script, team)
+        return complete(attempt, requests, {request.id for request in requests}, Sampling(), known)
+
+    def let_the_other_run(request, _):
+        if request.id == "50":
+            with pytest.raises(LeftToPeer):
+                run(1, {"0": Completion("0"), "150": Completion("150")}, lambda *_: {})
+        return {}
+
+    assert len(run(0, {}, let_the_other_run)) == 200
+    assert [len(script.asked) for script in scripts] == [52, 147]
+
+    store.step(step.key).mkdir(parents=True)
+    shutil.rmtree(store.attempts(step.key))
+    with pytest.raises(LeftToPeer):  # it comes after the step was published
+        run(1, {}, lambda *_: {})
+    assert scripts[-1].asked == []

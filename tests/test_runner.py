@@ -8,7 +8,7 @@ from mbt_runner.lab import Lab
 from mbt_runner.runner import Runner
 from mbt_stages.errors import UserError
 from mbt_stages.files import write_record
-from mbt_stages.progress import Progress, Tally
+from mbt_stages.progress import Failure, Progress, Tally
 from mbt_stages.store import Store
 from mbt_stages.work import Manifest, Summary
 from support import EIGHT_GPUS, SPECS, compiled
@@ -222,3 +222,37 @@ def test_a_step_that_reads_the_hub_rests_before_it_is_tried_again(world, monkeyp
         assert (world.status(first).state, "Attempt 2 of 3" in world.status(first).detail) == ("waiting", True)
     world.tick()
     assert world.started[-1].steps == [first]
+
+
+def test_a_node_that_turns_pods_away_uses_up_no_attempts(world):
+    for _ in range(5):
+        world.states[world.started[-1].name] = JobState("failed", "The node failed it.", cause="node")
+        world.tick()
+    assert world.status(world.started[0].steps[0]).detail == "Attempt 1 of 3, after: The node failed it."
+
+
+def test_a_pods_own_verdict_stands_even_if_it_shows_late(world, monkeypatch):
+    job, own = world.started[0], Failure(message="Raise the context.", permanent=True)
+    world.store.record_failure(job.steps[0].key, job.name, own)
+    with monkeypatch.context() as patch:
+        patch.setattr(world.store, "failures", dict)
+        world.end("failed", Progress(key=job.steps[0].key))
+    assert world.store.failures()[job.steps[0].key][job.name] == own
+
+
+def test_a_job_that_a_policy_refuses_holds_up_no_other(world, monkeypatch):
+    def start(job):
+        if job.model.weights.name.endswith("4B"):
+            raise ClusterError("denied by a webhook")
+        World.start(world, job)
+
+    monkeypatch.setattr(world, "start", start)
+    assert world.load_data("scales=[0.6b, 4b]").model.weights.name.endswith("0.6B")
+    assert "denied by a webhook" in world.lab.status("table1").fault
+
+
+def test_applying_other_steps_says_which_running_ones_stop(world):
+    job = world.load_data()
+    other = compiled(SPECS / "table1.yaml", "methods=[base]", "scales=[4b]", "seeds=[1]")
+    assert world.lab.apply(world.experiment, "ada", False) == []
+    assert world.lab.apply(other, "ada", False) == [step.name for step in job.steps]

@@ -109,6 +109,19 @@ def test_experiments_share_the_budget_evenly_and_what_one_leaves_goes_to_the_oth
     assert widths(Situation([many, newcomer], POOLS, running=[job_of(many[0])])) == {"9": 4}
 
 
+def test_experiments_whose_jobs_each_need_all_the_gpus_take_turns():
+    long, short = ([step(n, model="a", kind="training", gpus=8, hours=9 / n) for n in (at, at + 1)] for at in (1, 3))
+    assert widths(Situation([long, short], POOLS, {long[0].key}, turns={long[0].key: 1})) == {"3": 8}
+    turns = {long[0].key: 1, short[0].key: 2}
+    assert widths(Situation([long, short], POOLS, turns.keys(), turns=turns)) == {"2": 8}
+
+
+def test_nobody_waits_for_a_job_that_is_stuck():
+    small, long = step(0, model="a", hours=0.5), step(1, model="b", hours=500, replicas=None)
+    assert widths(Situation([[small, long]], POOLS, running=[job_of(small)])) == {}
+    assert widths(Situation([[small, long]], POOLS, running=[job_of(small)], stuck={"0"})) == {"1": 7}
+
+
 def test_a_long_generation_narrows_for_a_newcomer_and_widens_when_that_has_gone():
     mine, theirs = (step(n, model=str(n), hours=500, replicas=None) for n in range(2))
     wide, narrow, other = job_of(mine, pods=8), job_of(mine, pods=4), job_of(theirs, pods=4)

@@ -21,6 +21,8 @@ site:
       perNode: 8
       # The most of these GPUs that all experiments hold at once. They share them evenly.
       budget: 8
+      # For a cluster that needs one to give pods their GPUs, such as `nvidia` on k3s.
+      runtimeClass: ""
       nodeSelector: {}
       tolerations: []
   # Where pods with no GPU run: the controller, MLflow, and Jobs that download, load and score.

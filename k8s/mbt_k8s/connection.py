@@ -51,6 +51,7 @@ class Cluster:
     def from_inside(cls, namespace: str) -> "Cluster":
         settings = client.Configuration()
         config.load_incluster_config(settings)
+        settings.proxy = None  # the site's is for the hub
         return cls(client.ApiClient(settings), namespace)
 
     @property
@@ -61,13 +62,13 @@ class Cluster:
     def batch(self) -> Any:
         return client.BatchV1Api(self.api)
 
-    def user(self) -> str:
+    def identity(self) -> Object:
         """Whom the API server takes the caller for. Anyone may ask."""
         ask, review = client.AuthenticationV1Api(self.api).create_self_subject_review, {"kind": "SelfSubjectReview"}
         reply = self.call_outside(
             ask, body={**review, "apiVersion": "authentication.k8s.io/v1"}, tolerate=HTTPStatus.FORBIDDEN
         )
-        return str(reply["status"]["userInfo"]["username"]) if reply else ""
+        return dict(reply["status"]["userInfo"]) if reply else {}
 
     def nodes(self) -> list[Object]:
         """None, for a user who may not see them."""

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import cached_property
 from http import HTTPStatus
 
 from kubernetes import watch
@@ -20,9 +21,17 @@ class Jobs:
     def __init__(self, cluster: Cluster, release: str) -> None:
         self._cluster, self._selector = cluster, selector("job", release)
 
+    @cached_property
+    def _owners(self) -> list[Object]:
+        """The caller's service account. It outlasts upgrades, and takes the Jobs with it on uninstall."""
+        me = self._cluster.identity()
+        account = {"apiVersion": "v1", "kind": "ServiceAccount"}
+        return [{**account, "name": me["username"].rpartition(":")[2], "uid": me["uid"]}] if me else []
+
     def submit(self, manifest: str) -> None:
         """Submitting a Job that exists does nothing."""
         body = YAML(typ="safe", pure=True).load(manifest)
+        body["metadata"]["ownerReferences"] = self._owners
         self._cluster.call(self._cluster.batch.create_namespaced_job, body=body, tolerate=HTTPStatus.CONFLICT)
         log.info("Submitted %s", body["metadata"]["name"])
 
@@ -42,7 +51,9 @@ class Jobs:
             pods.get(pod["metadata"]["labels"].get("batch.kubernetes.io/job-name"), []).append(pod)
         is_starting = any(is_short_of_pods(job, pods[job["metadata"]["name"]]) for job in jobs)
         warnings = self._warnings() if is_starting else {}
-        return {job["metadata"]["name"]: diagnose(job, pods[job["metadata"]["name"]], warnings) for job in jobs}
+        return {
+            job["metadata"]["name"]: diagnose(job, pods[job["metadata"]["name"]], warnings, time.time()) for job in jobs
+        }
 
     def watch(self, on_change: Callable[[], None]) -> None:
         """Calls back whenever a Job's pod changes, for ever. Events carry no state, so a broken watch loses none."""

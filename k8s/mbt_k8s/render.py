@@ -67,5 +67,7 @@ def _template() -> Template:
 def render_job(job: JobRequest, site: Site) -> str:
     # A user with no passwd entry needs a name and a writable home, or torch's and vLLM's caches fail.
     env = {"USER": "mbt", "HOME": "/scratch", "TMPDIR": "/scratch", **job.env, **site.env}
+    if not job.gpus:  # a CUDA image asks NVIDIA's runtime for all the node's GPUs
+        env["NVIDIA_VISIBLE_DEVICES"] = "void"
     annotations = job.annotations | ({GANG: "true"} if job.gang else {})
     return _template().render(job=job, site=site, env=env, labels=labels("job", site.release), annotations=annotations)

@@ -27,6 +27,7 @@ class Pool(Nodes):
     memory_gib: PositiveFloat = 80
     per_node: PositiveInt = 8
     budget: PositiveInt = 8
+    runtime_class: str = ""
 
 
 class Hub(_Values):

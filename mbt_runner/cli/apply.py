@@ -75,7 +75,8 @@ def _compile(loaded: LoadedSpec, cells: list[Cell], lab: Lab, sources: Sources, 
     if len(cells) == len(loaded.cells):
         return part
     # What was left out need not be within reach, such as a model that is still gated.
-    return compile_spec(loaded, loaded.cells, tolerant_sources(lab), capacity).wanting_only(part)
+    rest = tolerant_sources(lab, [loaded.name]).with_pins_of(sources)
+    return compile_spec(loaded, loaded.cells, rest, capacity).wanting_only(part)
 
 
 def _conclude(
@@ -105,7 +106,10 @@ def apply(
     """Run what is missing, show progress, and print the table."""
     loaded = options.load(specs)
     lab, store = options.lab(loaded), options.local_store() if options.is_local(loaded) else None
-    capacity, sources = lab.capacity(), Sources(partial(lab.pin, update=update, keep=True))
+    capacity, sources = (
+        lab.capacity(),
+        Sources(partial(lab.pin, update=update, keep=True, names=[spec.name for spec in loaded])),
+    )
     experiments = [_compile(spec, cells, lab, sources, capacity) for spec, cells in options.narrowed(loaded)]
     names = [experiment.name for experiment in experiments]
     steps = by_key(experiment.wanted_steps() for experiment in experiments)
@@ -124,7 +128,11 @@ def apply(
     with local_run.alone_in(store, say) if store else nullcontext(0) as lock:
         upload(lab, sources.files)
         for experiment in experiments:
-            lab.apply(experiment, options.user(), force)
+            if stopped := lab.apply(experiment, options.user(), force):
+                say(
+                    f"This spec has other steps than {experiment.name} had, so these stop: {', '.join(stopped)}",
+                    "yellow",
+                )
         say(f"{', '.join(names)}: {len(finished)} steps reused, {len(missing)} to run")
         if detach:
             if store:
@@ -140,7 +148,7 @@ def apply(
                 else:
                     statuses = _follow_cluster(lab, names, steps.keys(), view)
         except KeyboardInterrupt:
-            stopped = "Stopped. Finished work is kept, and `mbt-run apply` goes on from here."
-            say(stopped if store else "The run goes on in the cluster. `mbt-run cancel` stops it.")
+            paused = "Stopped. Finished work is kept, and `mbt-run apply` goes on from here."
+            say(paused if store else "The run goes on in the cluster. `mbt-run cancel` stops it.")
             raise Exit(130) from None
         _conclude(options, lab, experiments, statuses, is_local=store is not None)

@@ -69,6 +69,7 @@ def logs(
 
 def cancel(options: Options, spec: Target, force: Force = False) -> None:
     """Stop an experiment. Finished work is kept, and steps that others want go on."""
+    options.refuse("cancel", "only", "skip")
     lab, name, _ = options.find(spec)
     assert name
     if others := lab.cancel(name, options.user(), force):
@@ -79,9 +80,10 @@ def cancel(options: Options, spec: Target, force: Force = False) -> None:
 
 def delete(options: Options, spec: Target, force: Force = False) -> None:
     """Stop an experiment and forget it. Its steps stay in the store until `gc`."""
+    options.refuse("delete", "only", "skip")
     lab, name, _ = options.find(spec)
     assert name
     if others := lab.delete(name, options.user(), force):
         say(f"{name} stays for {', '.join(others)}. `--force` deletes it for them too.", "yellow")
     else:
-        say(f"Deleted {name}. `mbt-run gc` frees what no other experiment needs.")
+        say(f"Deleted {name}. `mbt-run gc {options.place()}` frees what no other experiment needs.")

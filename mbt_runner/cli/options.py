@@ -3,6 +3,7 @@
 import getpass
 import inspect
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property, partial, wraps
@@ -73,6 +74,9 @@ class Options:
 
     def is_local(self, specs: list[LoadedSpec]) -> bool:
         """With no spec to say, a run is local if a local store is named, or is here and no cluster is named."""
+        on_cluster = bool(self.context or self.namespace or self.runtime == "kubernetes")
+        if on_cluster and (self.store or self.runtime == "local"):
+            raise UserError("These options name both a local store and a cluster. Keep those for one of them.")
         if self.runtime:
             return self.runtime == "local"
         if runtimes := {loaded.spec.runtime for loaded in specs}:
@@ -85,12 +89,26 @@ class Options:
             return runtimes == {"local"}
         return bool(self.store) or (DEFAULT_STORE.is_dir() and not (self.context or self.namespace))
 
+    def place(self) -> str:
+        """The options that lead to the store which `lab` has opened."""
+        if "cluster" not in vars(self):
+            return shlex.join(["--store", str(self.store or DEFAULT_STORE)])
+        return shlex.join([*(["--context", self.context] if self.context else []), "-n", self.cluster.namespace])
+
+    def refuse(self, command: str, *names: str) -> None:
+        """For options that would seem to narrow what a command destroys."""
+        for name in names:
+            if getattr(self, name):
+                raise UserError(f"`{command}` cannot be narrowed with --{name}. Leave that out to act on all of it.")
+
     def local_store(self) -> Store:
         return Store(self.store or DEFAULT_STORE)
 
     def user(self) -> str:
         """The login name and, once a cluster is in use, the name there: a lab may share either."""
-        names = dict.fromkeys([getpass.getuser(), self.cluster.user() if "cluster" in vars(self) else ""])
+        names = dict.fromkeys(
+            [getpass.getuser(), self.cluster.identity().get("username") if "cluster" in vars(self) else ""]
+        )
         return re.sub(r"[^\w.@:+-]|^\W", "_", "+".join(filter(None, names)), flags=re.ASCII)[:200]
 
     @cached_property
@@ -116,9 +134,9 @@ class Options:
         return self.lab([]), smoke_name(target) if target and self.smoke else target, None
 
 
-def tolerant_sources(lab: Lab) -> Sources:
+def tolerant_sources(lab: Lab, names: list[str]) -> Sources:
     """They move and keep no pin, and go on without what cannot be reached."""
-    return Sources(partial(lab.pin, update=False, keep=False), tolerant=True)
+    return Sources(partial(lab.pin, update=False, keep=False, names=names), tolerant=True)
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -42,7 +42,7 @@ def print_examples(examples: list[Example]) -> None:
 def _experiment(lab: Lab, name: str, loaded: LoadedSpec | None) -> Experiment:
     """As it was applied. A spec that never was may still have results, from other specs that share its steps."""
     if loaded and name not in lab.names():
-        compiled = compile_spec(loaded, loaded.cells, tolerant_sources(lab), lab.capacity())
+        compiled = compile_spec(loaded, loaded.cells, tolerant_sources(lab, []), lab.capacity())
         if lab.finished([evaluation.score for cell in compiled.cells for evaluation in cell.evaluations.values()]):
             return compiled
     applied = lab.experiment(name)

@@ -63,7 +63,7 @@ def render(
 
 
 def _plan(options: Options, specs: list[LoadedSpec], lab: Lab) -> Plan:
-    capacity, sources = lab.capacity(), tolerant_sources(lab)
+    capacity, sources = lab.capacity(), tolerant_sources(lab, [loaded.name for loaded in specs])
     experiments = [compile_spec(loaded, cells, sources, capacity) for loaded, cells in options.narrowed(specs)]
     for problem in sources.problems:
         say(f"Not resolved: {problem}", "yellow")

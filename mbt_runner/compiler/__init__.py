@@ -38,6 +38,7 @@ def compile_spec(loaded: LoadedSpec, cells: list[Cell], sources: Sources, capaci
         views=showing_only(loaded.views, {(cell.scale, cell.label) for cell in cells}),
         cells=[_cell(builder, cell) for cell in cells],
         steps=builder.graph.steps,
+        pins=sources.pins,
     )
 
 

@@ -30,7 +30,7 @@ def kept_report(store: Store, experiment: Experiment) -> Report:
     keys = {key for cell in experiment.cells for key in cell.steps}
     finished = sorted(keys & store.finished())
     basis = digest(
-        experiment.model_dump_json(exclude={"steps"}),
+        experiment.model_dump_json(exclude={"steps", "pins"}),
         [experiment.steps[key].name for key in sorted(keys)],
         {key: (store.step(key) / MANIFEST).stat().st_mtime_ns for key in finished},
         {key: sorted(jobs) for key, jobs in store.failures().items() if key in experiment.steps},

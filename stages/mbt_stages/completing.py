@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -37,8 +37,17 @@ def _with_throughput(completions: Iterable[Completion], attempt: Attempt, before
             since, tokens = time.monotonic(), 0
 
 
-def complete(attempt: Attempt, requests: Iterable[Request], ids: Set[str], sampling: Sampling) -> dict[str, Completion]:
-    """A completion for each of the requests' ids. Of several replicas, only one that finishes last gets them."""
+def complete(
+    attempt: Attempt,
+    requests: Iterable[Request],
+    ids: Set[str],
+    sampling: Sampling,
+    known: Mapping[str, Completion] | None = None,
+) -> dict[str, Completion]:
+    """A completion for each of the requests' ids. Of several replicas, only one that finishes last gets them.
+
+    Those that are `known` are not sent. They are still shared out, since replicas may know different ones.
+    """
     team = attempt.team
     folder = team.folder if team else attempt.folder
     journals = [folder / f"completions-{pod}.jsonl" for pod in range(team.size if team else 1)]
@@ -47,16 +56,28 @@ def complete(attempt: Attempt, requests: Iterable[Request], ids: Set[str], sampl
     own = {found.id: found for found in _read([journals[attempt.pod]])}  # of the pod that this one replaces
     if done or own:
         print(f"Resuming with {len(done) + len(own)} of {len(ids)} rows done", flush=True)
-    missing: Iterator[Request] = (request for request in requests if request.id not in done)
-    if team:
-        missing = (request for request in team.claimed(missing, len(ids) - len(done)) if request.id not in own)
 
-    if first := next(missing, None):  # the engine starts only if there is something to do
-        completions = attempt.engine().complete(chain([first], missing), sampling)
+    def keep(completion: Completion) -> None:
+        append_line(journals[attempt.pod], asdict(completion))
+        own[completion.id] = completion
+
+    def to_send() -> Iterator[Request]:
+        missing = (request for request in requests if request.id not in done)
+        for request in team.claimed(missing, len(ids) - len(done)) if team else missing:
+            if team and attempt.store.step(attempt.step.key).exists():  # its claims and journals are gone by then
+                raise LeftToPeer
+            if request.id in own:
+                continue
+            if known and request.id in known:
+                keep(known[request.id])
+            else:
+                yield request
+
+    if first := next(rest := to_send(), None):  # the engine starts only if there is something to do
+        completions = attempt.engine().complete(chain([first], rest), sampling)
         attempt.progress(len(done) + len(own), len(ids), len(done))
         for completion in _with_throughput(completions, attempt, len(done) + len(own)):
-            append_line(journals[attempt.pod], asdict(completion))
-            own[completion.id] = completion
+            keep(completion)
             attempt.progress(len(done) + len(own), len(ids), len(done))
     peers = _read(journal for pod, journal in enumerate(journals) if pod != attempt.pod)
     done |= own | {found.id: found for found in peers}

@@ -4,6 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -24,17 +25,20 @@ def scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex}")
 
 
-def write_record(path: Path, record: BaseModel) -> None:
+def write_record(path: Path, record: BaseModel, replace: bool = True) -> None:
     scratch = scratch_beside(path)
     try:
         with scratch.open("w", encoding="utf-8") as file:
             file.write(record.model_dump_json(indent=1))
             file.flush()
             os.fsync(file.fileno())
-        scratch.replace(path)
-    except OSError:
+        if replace:
+            scratch.replace(path)
+        else:
+            with suppress(FileExistsError):
+                path.hardlink_to(scratch)
+    finally:
         scratch.unlink(missing_ok=True)
-        raise
 
 
 def read_record(path: Path, kind: type[Record]) -> Record | None:

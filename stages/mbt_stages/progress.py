@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 from mbt_stages.errors import UserError
 from mbt_stages.volume import FULL
 
-Cause = Literal["error", "memory", "stall"]
+Cause = Literal["error", "memory", "stall", "node"]
+"""A fault of the `node` uses up no attempt."""
 _REPEATING = (AttributeError, ImportError, NotImplementedError, TypeError, ValidationError)
 """Faults of the code or of the image."""
 

@@ -20,6 +20,7 @@ from mbt_stages.work import FORMAT, Job, Manifest
 
 MANIFEST, ROWS, METRICS, SAMPLES, CHECKPOINT = "manifest.json", "rows.parquet", "metrics.jsonl", "samples.md", "model"
 
+_OPEN = "open"
 LATE_SECONDS = 90
 """How long a shared file system may take to show one node what another has published."""
 
@@ -112,8 +113,8 @@ class Store:
             return [tally for path in paths if (tally := read_record(path, Tally))]
         return []
 
-    def record_failure(self, key: str, job: str, failure: Failure) -> None:
-        write_record(self.root / "failures" / key / f"{job}.json", failure)
+    def record_failure(self, key: str, job: str, failure: Failure, replace: bool = True) -> None:
+        write_record(self.root / "failures" / key / f"{job}.json", failure, replace)
 
     def failures(self) -> dict[str, dict[str, Failure]]:
         """By step key, then by Job name."""
@@ -140,7 +141,20 @@ class Store:
         return sorted(filter(None, found), key=lambda job: job.created)
 
     def add_job(self, job: Job) -> None:
+        self.job_folder(job.name).mkdir(parents=True, exist_ok=True)
+        (self.job_folder(job.name) / _OPEN).touch()
         write_record(self.job_folder(job.name) / "job.json", job)
+
+    def close_job(self, name: str) -> None:
+        """It removes a file, so a full store can do it."""
+        (self.job_folder(name) / _OPEN).unlink(missing_ok=True)
+
+    def open_jobs(self) -> set[str]:
+        return {path.parent.name for path in (self.root / "jobs").glob(f"*/{_OPEN}")}
+
+    def is_spent(self, name: str) -> bool:
+        """Whether a Job of this name has been closed."""
+        return self.job_folder(name).exists() and not (self.job_folder(name) / _OPEN).exists()
 
     def log(self, job: str, pod: int = 0) -> Path:
         """Each pod has its own, since appends from several nodes would overwrite each other on NFS."""

@@ -77,6 +77,8 @@ class Worker:
         return attempt
 
     def _run_step(self, step: Step) -> None:
+        if self._cannot_start and self._job.pods > 1:  # before it claims rows that a sound replica could do
+            raise self._cannot_start
         stage, attempt = stage_for(step, self._job.format), self._attempt(step)
         self._store.await_steps(step.made_from)
         try:

@@ -32,8 +32,9 @@ spec:
         - name: mlflow
           {{- include "mbt.container" . | nindent 10 }}
           command:
-            - mlflow
-            - server
+            - python
+            - -m
+            - mbt_runner.mlflow_server
             - --host=0.0.0.0
             - --port=5000
             - --workers=1

@@ -71,9 +71,9 @@ def run(settings: Judge, attempt: Attempt) -> Summary:
         else:
             rows[-1] |= asked
 
-    replies = _published_replies(attempt.store, list(requests))
-    new = [request for request in requests.values() if request.id not in replies]
-    replies |= complete(attempt, new, requests.keys() - replies.keys(), settings.sampling)
+    published = _published_replies(attempt.store, list(requests))
+    new = requests.keys() - published.keys()
+    replies = complete(attempt, requests.values(), requests.keys(), settings.sampling, published)
     for row, query in queries:
         row |= read_reply(replies[row["request"]], query)
     # A degenerate output fills a context by definition, so it says nothing about whether this step is broken.

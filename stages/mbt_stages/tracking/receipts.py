@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -39,9 +40,14 @@ def write_receipt(store: Store, name: str, receipt: Receipt) -> None:
 
 
 def void_receipts(store: Store, key: str) -> None:
-    """For a step that is being removed. Made again it may differ, so it and its cells then get new runs."""
-    for receipt in _folder(store).parent.glob(f"*/{key}.json"):
-        receipt.rename(receipt.with_name(f"{key}.{time.time_ns()}.void"))
+    """For a step, or attempts, being removed. Made again it may differ, so it and its cells then get new runs."""
+    for folder in _folder(store).parent.glob("*"):
+        receipt, mark = folder / f"{key}.json", folder / f"{key}.{time.time_ns()}.void"
+        if receipt.exists():
+            receipt.rename(mark)
+        else:
+            with suppress(OSError):  # a full store must still be freed
+                mark.touch()
 
 
 def times_voided(store: Store) -> Counter[str]:

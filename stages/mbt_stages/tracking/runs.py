@@ -51,6 +51,9 @@ class Runs:
         self._server = os.environ.get(SERVER_VARIABLE)
         self.client = MlflowClient(self._server or local_database(store))
         self.artifacts, self.voided = os.environ.get(ARTIFACTS_VARIABLE, "link"), times_voided(store)
+        if self._server and self.artifacts == "link":  # the chart's own, which no proxy can reach
+            direct = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")).split(",")
+            os.environ["no_proxy"] = ",".join(filter(None, dict.fromkeys([*direct, urlparse(self._server).hostname])))
 
     def open(self, experiment: str, identity: str, name: str, params: Mapping[str, Any]) -> Run:
         """The run with this identity. It is made anew if it is missing or was deleted."""

@@ -42,6 +42,8 @@ def send_finished(runs: Runs, store: Store, manifest: Manifest) -> None:
     totals |= {"rows": summary.rows, "seconds": manifest.seconds}
     totals |= {f"dropped/{reason}": count for reason, count in summary.dropped.items()}
     run = _open(runs, step)
+    if "error" in run.data.tags:  # of an earlier attempt
+        runs.client.delete_tag(run.info.run_id, "error")
     tags = {"hardware": manifest.hardware, "libraries": manifest.libraries, "path": folder}
     runs.log(run, [*points, {"step": 0, "time": manifest.finished, "values": totals}], tags)
     for name in (MANIFEST, SAMPLES, CHECKPOINT):
