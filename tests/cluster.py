@@ -53,7 +53,7 @@ class Namespace:
         self.name, self._folder, image = f"mbt-test-{uuid.uuid4().hex[:8]}", folder, os.environ["MBT_TEST_IMAGE"]
         self.env = {**os.environ, "KUBECONFIG": os.environ["MBT_TEST_KUBECONFIG"]}
         self.values = {
-            "controller": {"image": image},
+            "controller": {"image": os.environ.get("MBT_TEST_CONTROLLER_IMAGE", image)},
             "site": {"image": image, "env": {"OMP_NUM_THREADS": 1, "PYTHONPATH": "/store/.test"}},
             "users": [{"kind": "ServiceAccount", "name": name, "namespace": self.name} for name in ("ada", "bob")],
         }

@@ -7,7 +7,7 @@ from mbt_k8s.fit import misfit
 from mbt_k8s.render import GANG, JobRequest
 from mbt_k8s.site import Pool, Site
 
-EVICTED = {"type": "DisruptionTarget", "status": "True"}
+EVICTED = {"type": "DisruptionTarget", "status": "True", "reason": "Drained"}
 
 
 def pod(phase, *conditions, **state):
@@ -50,7 +50,7 @@ BUSY = unscheduled("3 Insufficient nvidia.com/gpu", f"{NO_VICTIMS}, {NO_USE}")
         (False, [DONE, BUSY], 0, "pending", "busy"),
         (False, [RUNNING, ended(1)], 1, "running", "1 of 2 pods failed"),
         (False, [DONE, ended(1, message="a\nBoom\n")], 1, "failed", "It exited with status 1. Boom"),
-        (False, [DONE, ended(137, EVICTED)], 0, "pending", ""),
+        (False, [DONE, ended(137, EVICTED)], 0, "pending", "stopped (Drained), and will be replaced"),
         (False, [DONE, ended(143)], 0, "pending", ""),
         (False, [DONE, deleted(LATELY)], 0, "pending", ""),
         (False, [RUNNING, deleted(LONG_AGO)], 0, "interrupted", "does not answer"),

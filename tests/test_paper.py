@@ -10,7 +10,7 @@ import pytest
 
 from mbt_runner.report.measure import Measured, Statistic, against_base
 from mbt_runner.schedule import simulate
-from support import SPECS, compiled, mbt_run
+from support import EIGHT_GPUS, SPECS, compiled, mbt_run
 
 UNCOMPARABLE = ("accuracy", "len_incorrect")
 
@@ -42,7 +42,9 @@ def test_all_is_the_work_of_its_parts_and_no_more():
     stages = Counter(step.stage for step in whole.steps.values())
     # At three scales: eight sets of traces, and four starts for GRPO. Table A7 adds five runs of SFT.
     assert (stages["sft"], stages["grpo"], stages["prune"]) == (3 * 8 + 5, 3 * 4, 3 + 1)
-    starts = Counter(job.model.weights.name for job in simulate([whole.wanted_steps()], set(), "mbt") if job.model)
+    starts = Counter(
+        job.model.weights.name for job in simulate([whole.wanted_steps()], set(), "mbt", EIGHT_GPUS.pools) if job.model
+    )
     assert (starts["openai/gpt-oss-120b"], starts["google/gemma-4-31B-it"]) == (2, 1)
 
 

@@ -82,7 +82,7 @@ def test_replicas_that_know_different_replies_still_split_the_rest(tmp_path):
         return {}
 
     assert len(run(0, {}, let_the_other_run)) == 200
-    assert [len(script.asked) for script in scripts] == [52, 147]
+    assert [len(script.asked) for script in scripts] == [8 * 7, 200 - 8 * 7 - 1]  # in chunks of 7
 
     store.step(step.key).mkdir(parents=True)
     shutil.rmtree(store.attempts(step.key))

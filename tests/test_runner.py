@@ -185,8 +185,8 @@ def test_a_long_generation_makes_room_for_another_experiment_at_no_charge(world,
         world.runner.tick(both)
     assert [(job.model.weights.name[-4:], job.gpus) for job in world.started[1:]] == [
         ("3-4B", 8),
-        ("3-4B", 4),
         ("1.7B", 4),
+        ("3-4B", 4),
     ]
     assert not world.store.failures()
 

@@ -95,6 +95,8 @@ def diagnose(job: Object, pods: list[Object], warnings: Mapping[str, Object], no
     obstacles = [why_pending(pod, warnings.get(pod["metadata"]["uid"])) for pod in waiting]
     if len(waiting + running + succeeded + crashed) < size:
         obstacles.append(why_refused(warnings.get(job["metadata"]["uid"])))
+        notices = filter(None, (condition(pod, "DisruptionTarget") for pod in pods))
+        obstacles += [f"Its pod was stopped ({notice.get('reason')}), and will be replaced." for notice in notices]
     obstacle = next(filter(None, obstacles), "")
     # A deleted pod leaves only a count. One whose node is gone never ends, and so is never replaced.
     is_lost = job.get("status", {}).get("failed", 0) > len(crashed)

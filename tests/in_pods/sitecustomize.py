@@ -6,6 +6,7 @@ is removed.
 """
 
 import os
+import signal
 import socket
 import sys
 import time
@@ -52,4 +53,5 @@ def install():
 
 if "JOB_COMPLETION_INDEX" in os.environ and (sys.orig_argv[1].endswith("mbt-stage") or "RANK" in os.environ):
     install()
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(143))  # as the Job's own handler will, a moment later
     pass_gate("start", 1)
