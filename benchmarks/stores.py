@@ -1,5 +1,6 @@
 """A store in which a spec has finished, with seeded rows of the right size and no meaning."""
 
+import getpass
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ import pyarrow.parquet as pq
 
 from mbt_runner.compiler import compile_spec
 from mbt_runner.experiment import Experiment
-from mbt_runner.lab import Lab
 from mbt_runner.pins import Pin
+from mbt_runner.records import Records
 from mbt_runner.sources import Sources
 from mbt_runner.spec.load import load_spec
 from mbt_stages.files import write_record
@@ -49,7 +50,8 @@ def finished_store(root: Path, spec: Path, settings: list[str], times: float = 1
         return found
 
     experiment = compile_spec(loaded, loaded.cells, Sources(pin), NO_GPU)
-    Lab(store, lambda: NO_GPU).apply(experiment, "benchmark", False)
+    store.create()
+    Records(store).save(experiment, getpass.getuser(), force=False)
     read = {key for cell in experiment.cells for e in cell.evaluations.values() for key in (e.questions, *e.ends)}
     ids = pa.array([f"{row:024x}" for row in range(int(times * max(experiment.steps[key].rows for key in read)))])
     for key, step in experiment.steps.items():

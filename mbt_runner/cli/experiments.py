@@ -38,7 +38,10 @@ def status(
         facts += [f"about {duration(found.seconds_left)} left"] if found.seconds_left else []
         print(f"{found.name}: {', '.join(facts)}" + (f" ({', '.join(found.users)})" if found.users else ""))
         # A step that only waits for another is no news, unless this experiment was asked for.
-        if shown := [step for step in left if name or step.state in ("running", "failed") or step.stuck]:
+        shown = [step for step in left if name or step.state in ("running", "failed") or step.stuck]
+        if found.state == "running" and not shown:
+            shown = left[:1]
+        if shown:
             print_columns(((step.state, step.name, remark(step)) for step in shown), STYLES)
 
 
