@@ -14,7 +14,6 @@ from mbt_stages.work import Job, Step
 _LOOKS = 10
 """At a Job's progress, in the time that it may be silent."""
 
-
 log = logging.getLogger(__name__)
 
 
@@ -70,7 +69,7 @@ class Endings:
     def _stall(self, job: Job, finished: Set[str]) -> str:
         limit, now = self._runtime.stall_seconds * 2 ** job.setbacks.get("stall", 0), time.monotonic()
         before, since, read = self._last_seen.setdefault(job.name, (None, now, now))
-        if not now - read >= limit / _LOOKS:
+        if now - read < limit / _LOOKS:
             return ""
         places = [self._store.progress(job.name, pod) for pod in range(job.pods)]
         keys = sorted({place.key for place in places if place})
@@ -101,7 +100,9 @@ class Endings:
             open_keys += [progress.key] if progress and progress.key not in finished else []
         else:
             failure = Failure(message=(progress and progress.error) or f"Its Job ended early. {state.detail}".strip())
-        self._charge(job, open_keys, [progress.key] if progress else [], failure)
+        started = [progress.key] if progress else []
+        # After a node's fault all its steps rest, or each would be sent to that node in turn.
+        self._charge(job, open_keys, open_keys if state.cause == "node" else started, failure)
         return state.detail or state.phase
 
     def _charge(self, job: Job, open_keys: list[str], started: list[str], failure: Failure) -> None:

@@ -228,7 +228,8 @@ def test_a_node_that_turns_pods_away_uses_up_no_attempts(world):
     for _ in range(5):
         world.states[world.started[-1].name] = JobState("failed", "The node failed it.", cause="node")
         world.tick()
-    assert world.status(world.started[0].steps[0]).detail == "Attempt 1 of 3, after: The node failed it."
+    details = {world.status(step).detail for step in world.started[0].steps}
+    assert details == {"Attempt 1 of 3, after: The node failed it."}
 
 
 def test_a_pods_own_verdict_stands_even_if_it_shows_late(world, monkeypatch):

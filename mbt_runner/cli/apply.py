@@ -106,10 +106,8 @@ def apply(
     """Run what is missing, show progress, and print the table."""
     loaded = options.load(specs)
     lab, store = options.lab(loaded), options.local_store() if options.is_local(loaded) else None
-    capacity, sources = (
-        lab.capacity(),
-        Sources(partial(lab.pin, update=update, keep=True, names=[spec.name for spec in loaded])),
-    )
+    sources = Sources(partial(lab.pin, update=update, keep=True, names=[spec.name for spec in loaded]))
+    capacity = lab.capacity()
     experiments = [_compile(spec, cells, lab, sources, capacity) for spec, cells in options.narrowed(loaded)]
     names = [experiment.name for experiment in experiments]
     steps = by_key(experiment.wanted_steps() for experiment in experiments)
@@ -129,10 +127,7 @@ def apply(
         upload(lab, sources.files)
         for experiment in experiments:
             if stopped := lab.apply(experiment, options.user(), force):
-                say(
-                    f"This spec has other steps than {experiment.name} had, so these stop: {', '.join(stopped)}",
-                    "yellow",
-                )
+                say(f"{experiment.name} has changed, so these steps stop: {', '.join(stopped)}", "yellow")
         say(f"{', '.join(names)}: {len(finished)} steps reused, {len(missing)} to run")
         if detach:
             if store:

@@ -7,8 +7,9 @@ from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.engines.interface import Effort
 from mbt_stages.errors import UserError
 from mbt_stages.model import Key, Model
+from mbt_stages.progress import Progress
 from mbt_stages.prompts import LATER, Conversation, variables_of
-from mbt_stages.settings import UNKEYED, Settings
+from mbt_stages.settings import UNKEYED, Settings, digest
 from mbt_stages.weights import locate
 from mbt_stages.work import Summary
 
@@ -38,8 +39,10 @@ class Check(Settings):
 
 
 def _chat(model: Model, attempt: Attempt) -> "Chat":
+    """A local run downloads its models here."""
     from mbt_stages.chat import Chat
 
+    attempt.store.set_progress(attempt.job, Progress(key=attempt.step.key, note=f"fetching {model.weights.name}"))
     return Chat(locate(model.weights, attempt.store), model)
 
 
@@ -75,12 +78,13 @@ def _fault(prompts: Prompts, chat: "Chat", attempt: Attempt) -> str:
 
 def run(settings: Check, attempt: Attempt) -> Summary:
     chats: dict[str, Chat] = {}
+    for model in (prompts.model for prompts in settings.prompts):
+        if digest(model) not in chats:
+            chats[digest(model)] = _chat(model, attempt)
     faults = []
     for done, prompts in enumerate(settings.prompts):
         attempt.progress(done, len(settings.prompts))
-        if (model := prompts.model.model_dump_json()) not in chats:
-            chats[model] = _chat(prompts.model, attempt)
-        if fault := _fault(prompts, chats[model], attempt):
+        if fault := _fault(prompts, chats[digest(prompts.model)], attempt):
             faults.append(fault)
     if faults:
         raise UserError(faults[0] + (f" Other steps like this: {len(faults) - 1}." if faults[1:] else ""))
