@@ -105,7 +105,7 @@ def _grpo(folder: Path, case: Case, engine: str, ours: bool) -> tuple[float, dic
     harness, rows = Harness(attempt, settings.options, 0), list(attempt.rows("questions"))
     if ours:
         trainer, summary = grpo.build_trainer(settings, harness)
-        trainer._rewards = lambda questions, outputs: _rewards(outputs)  # type: ignore[method-assign]
+        trainer._rewards = lambda questions, outputs: [(r, r) for r in _rewards(outputs)]  # type: ignore[method-assign]
         if engine == "vllm":
             trainer.rollouts.vllm.generation_kwargs.update(ignore_eos=True, stop_token_ids=[])  # type: ignore[attr-defined]
         else:

@@ -18,19 +18,34 @@ _WHILE_TRAINING = 12
 
 def blobs_of(step: Step) -> set[str]:
     files = (step.model and step.model.weights.files) or {}
-    return {*files.values(), *filter(None, [step.settings.get("blob")])}
+    return {*files.values(), *filter(None, [step.settings.get("blob"), (step.code or {}).get("blob")])}
+
+
+def _check_offered(step: Step, site: Site) -> None:
+    if step.code and not site.allow_user_code:
+        function = f"{step.code['file']}:{step.code['function']}"
+        raise UserError(f"This site runs no code of users, such as {function}. Ask the admin for `site.allowUserCode`.")
+    if (endpoint := step.endpoint) and endpoint.api_key_env and not site.secret_for(endpoint.api_key_env, endpoint.url):
+        offers = ", ".join(f"{key.env} for {key.endpoint}" for key in site.api_keys) or "none"
+        raise UserError(
+            f"This site offers no {endpoint.api_key_env} for {endpoint.url}. It offers: {offers}. "
+            "Ask the admin to add it to `site.apiKeys`."
+        )
 
 
 def _check_step(step: Step, experiment: Experiment, site: Site | None) -> None:
     stage = stage_for(step, experiment.format)
     stage.settings.model_validate(step.settings)
-    uses_model = stage.kind not in ("plain", "preparation")
+    uses_model = stage.kind not in ("plain", "preparation") and not step.endpoint
     if (
         step.kind != stage.kind
+        or (step.endpoint and step.code)
         or experiment.steps.get(step.key) != step
-        or {bool(step.gpus), bool(step.model)} != {uses_model}
+        or {bool(step.gpus), bool(step.model and not step.endpoint)} != {uses_model}
     ):
         raise UserError(f"{step.name} is not a step that `mbt-run apply` makes.")
+    if site:
+        _check_offered(step, site)
     models = [step.model.model_dump()] if step.model else [found["model"] for found in step.settings.get("prompts", [])]
     for model in models:
         if site and model.get("trust_remote_code"):

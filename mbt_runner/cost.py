@@ -46,7 +46,7 @@ def _tokens(step: Step) -> tuple[float, float]:
 
 def gpu_hours(step: Step, rows: int) -> float:
     """Without the start of its Job."""
-    if step.model is None:
+    if step.model is None or step.endpoint:
         return 0
     passed, sampled = _tokens(step)
     # A token takes two operations for each parameter, and a parameter has two bytes.

@@ -49,7 +49,7 @@ class Estimate(BaseModel):
 
 
 def _dataset(step: Step) -> str:
-    return digest([step.settings.get(name) for name in ("hub", "commit", "config", "split", "blob")])
+    return digest([step.settings.get(name) for name in ("hub", "commit", "config", "split", "file", "blob")])
 
 
 def _likenesses(step: Step) -> list[str]:
@@ -84,8 +84,8 @@ def history_of(manifests: Iterable[Manifest], before: History) -> History:
 
 
 def estimates(steps: Iterable[Step], history: History) -> dict[str, Estimate]:
-    """For each step that loads a model. Steps come after their inputs."""
-    rows, found = {}, {}
+    """For each step that takes GPUs. Steps come after their inputs."""
+    rows, found = dict[str, int](), {}
     for step in steps:
         if step.key in history.rows:
             rows[step.key] = history.rows[step.key]
@@ -96,8 +96,8 @@ def estimates(steps: Iterable[Step], history: History) -> dict[str, Estimate]:
         ):
             rows[step.key] = min(whole, step.settings["limit"] or whole)
         else:
-            rows[step.key] = min((rows[key] for key in step.inputs.values()), default=step.rows)
-        if step.model is None:
+            rows[step.key] = step.rows if step.stage == "load" else min([rows[k] for k in step.inputs.values()] or [0])
+        if not step.gpus:
             continue
         modelled = cost.gpu_hours(step, rows[step.key])
         if history.paces and (pace := next(filter(None, map(history.paces.get, _likenesses(step))), None)):

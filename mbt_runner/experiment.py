@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from mbt_runner.graph import with_ancestors
 from mbt_runner.pins import Pin
-from mbt_runner.report.metrics import METRICS
+from mbt_runner.report.metrics import METRICS, Metric
 from mbt_stages.model import Key
 from mbt_stages.rubrics import RubricName
 from mbt_stages.work import FORMAT, Step
@@ -24,13 +24,17 @@ class Evaluation(BaseModel):
     outputs: Key
     score: Key
     judges: dict[RubricName, Key]
+    own: dict[str, Key] = {}
+    """The user's metrics, by name."""
+    held_out: bool = False
+    """None of its questions may be in the training data."""
     paper: dict[str, float]
     """The paper's values, of the metrics for which this is the paper's set-up."""
 
     @property
     def ends(self) -> list[str]:
         """The steps that metrics are read from."""
-        return [self.score, *self.judges.values()]
+        return [self.score, *self.judges.values(), *self.own.values()]
 
 
 class CellRecord(BaseModel):
@@ -41,6 +45,8 @@ class CellRecord(BaseModel):
     steps: list[Key]
     """All that it needs, each after its inputs."""
     checkpoint: Key | None
+    traces: Key | None = None
+    """Its SFT step trains on these."""
     evaluations: dict[str, Evaluation]
     wanted: bool = True
     """Off for a cell that `--only` or `--skip` left out of the latest `apply`."""
@@ -60,6 +66,8 @@ class ViewRow(BaseModel):
     hidden: bool
     sft: bool
     grpo: bool
+    phases: dict[int, str] | None = None
+    """Their names by number, if they are not the paper's."""
     base: str | None = None
     """The label of the row that it is compared with."""
 
@@ -73,7 +81,11 @@ class View(BaseModel):
     show_training: bool
     datasets: list[str]
     metrics: list[str]
+    own_metrics: dict[str, Metric] = {}
     rows: list[ViewRow]
+
+    def metric(self, name: str) -> Metric:
+        return self.own_metrics.get(name) or METRICS[name]
 
     @property
     def heading(self) -> str:
@@ -81,7 +93,7 @@ class View(BaseModel):
 
     @property
     def compares(self) -> bool:
-        return any(METRICS[name].against_base for name in self.metrics)
+        return any(self.metric(name).against_base for name in self.metrics)
 
 
 def showing_only(views: list[View], rows: Set[tuple[str, str]]) -> list[View]:

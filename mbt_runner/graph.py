@@ -31,7 +31,7 @@ class Graph:
         rows: int = 0,
         key: str = "",
     ) -> str:
-        """Returns the step's key. A step that is already there keeps its name. `rows` is for one with no inputs."""
+        """Returns the step's key. A step that is already there keeps its name. `rows` is for one that loads data."""
         key = key or f"{stage.name}-{digest(stage.name, stage.version, settings, inputs, model)}"
         if key not in self.steps:
             self._names[name] += 1
@@ -47,7 +47,7 @@ class Graph:
                 **(size._asdict() if size else {}),
                 gathers=gathers,
                 replicas=replicas,
-                rows=min((self.steps[need].rows for need in inputs.values()), default=rows),
+                rows=rows or min((self.steps[need].rows for need in inputs.values()), default=0),
             )
             step.gpu_hours = gpu_hours(step, step.rows)
         return key

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from mbt_k8s.site import Site
 from mbt_runner.admission import admit
@@ -26,13 +26,21 @@ from mbt_runner.report.model import Report
 from mbt_runner.status import Status, status_of
 from mbt_stages.errors import UserError, suggest
 from mbt_stages.files import read_record, write_record
-from mbt_stages.model import Repo, Sha256
+from mbt_stages.model import Key, Repo, Sha256
 from mbt_stages.settings import digest
-from mbt_stages.store import Store
+from mbt_stages.store import CHECKPOINT, Store
 from mbt_stages.volume import trouble
 
 User = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@:+-]{0,199}$")]
 """As the command names its caller. That keeps colleagues from accidents, and proves nothing."""
+StepFile = Annotated[str, Field(pattern=rf"^({CHECKPOINT}/)?\w[^/\x00]*$")]
+_PART_BYTES = 2**24
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    data: bytes
 
 
 class Lab:
@@ -157,6 +165,23 @@ class Lab:
     def report(self, experiment: Experiment) -> Report:
         """Of whichever of its steps the store has, whoever ran them."""
         return fresh_report(self._store, experiment)
+
+    def page(self, experiment: Experiment, bare: bool) -> str:
+        """The same, as HTML with traces."""
+        from mbt_runner.report.html import as_html
+
+        return as_html(self._store, experiment, bare)
+
+    def model_files(self, key: Key) -> list[str]:
+        return sorted(path.name for path in (self._store.step(key) / CHECKPOINT).iterdir())
+
+    def read(self, key: Key, name: StepFile, offset: int) -> Part:
+        """The next part of a finished step's file, and nothing at its end."""
+        if not (path := (self._store.step(key) / name).resolve()).is_relative_to(self._store.root):
+            raise UserError(f"{name} of {key} is not in the store.")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return Part(data=file.read(_PART_BYTES))
 
     def outcome(self, name: Name) -> Report:
         """The report of an experiment as it was applied."""

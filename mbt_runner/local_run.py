@@ -15,6 +15,7 @@ from mbt_runner.runner import Runner
 from mbt_runner.runtimes.local import LocalRuntime
 from mbt_runner.tracker import tracking
 from mbt_stages.engines import can_use_vllm
+from mbt_stages.engines.api_keys import api_key
 from mbt_stages.errors import UserError
 from mbt_stages.store import Store
 from mbt_stages.work import Step
@@ -27,14 +28,16 @@ def require(*modules: str) -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise UserError(
             f"Running on this machine needs the `local` extra ({', '.join(missing)} not installed). "
-            "In the checkout, run `uv sync --extra local` or `pip install '.[local]'`."
+            "Install mbt-runner again with it, as in `pip install '.[local]'`."
         )
 
 
 def check_installed(steps: list[Step], capacity: Capacity, say: Callable[[str], None]) -> None:
     if steps:
         require(*_LOCAL_EXTRA)
-    models = {step.model.engine: step.model for step in steps if step.model and step.kind != "pruning"}
+    for endpoint in filter(None, (step.endpoint for step in steps)):
+        api_key(endpoint)
+    models = {step.model.engine: step.model for step in steps if step.model and step.gpus and step.kind != "pruning"}
     without_vllm = [engine for engine, model in models.items() if not can_use_vllm(model)]
     if None in without_vllm and capacity.gpu_pools:
         say("vLLM is not installed, so the GPUs will generate with transformers. The `gpu` extra installs it.")

@@ -63,6 +63,10 @@ def request_for(job: Job, site: Site, placeholder: bool = False) -> JobRequest:
             "Hub commits were not looked up. The name's hash is a placeholder, and sizes are guessed from model names."
         )
     leader = {LEADER_VARIABLE: leader_of(job.name, site)} if job.is_gang else {}
+    served = [step.endpoint for step in job.steps if step.endpoint]
+    keys = {found.api_key_env: site.secret_for(found.api_key_env, found.url) for found in served if found.api_key_env}
+    if any(step.settings.get("hub") for step in job.steps):
+        keys["HF_TOKEN"] = site.hub.token_secret
     return JobRequest(
         name=job.name,
         command=["mbt-stage", site.store_path, job.name],
@@ -76,7 +80,7 @@ def request_for(job: Job, site: Site, placeholder: bool = False) -> JobRequest:
         gang=job.is_gang,
         annotations=annotations,
         env={**site_environment(site), **leader, "PYTHONUNBUFFERED": "1"},
-        uses_hub=any(step.settings.get("hub") for step in job.steps),
+        secrets={name: secret for name, secret in keys.items() if secret},
     )
 
 

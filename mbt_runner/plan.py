@@ -49,6 +49,10 @@ class Plan(BaseModel):
     """Of the steps, and of their Jobs' starts."""
 
 
+_LONG = {"turns": "prompt", "phases": "phases", "blob": "file", "reward": "reward"}
+"""Settings whose values are not shown."""
+
+
 def unresolved(steps: list[Step]) -> set[str]:
     """Steps whose keys rest on a commit that is not known."""
     commits = {step.key: step.model.weights.commit if step.model else step.settings.get("commit") for step in steps}
@@ -60,8 +64,8 @@ def _changes(old: Any, new: Any, name: str) -> Iterator[str]:
         for key in new:
             yield from _changes(old.get(key), new[key], key)
     elif old != new:
-        if name in ("turns", "phases", "blob"):
-            yield "the file changed" if name == "blob" else "the prompt changed"
+        if name in _LONG:
+            yield f"the {_LONG[name]} changed"
         else:
             yield f"{name}: {old} -> {new}"
 

@@ -42,12 +42,13 @@ def given_up(failures: Failures) -> dict[str, str]:
 
 
 def resting(failures: Failures, steps: Mapping[str, Step], now: float) -> set[str]:
-    """Steps that the hub or a node has failed lately. Another attempt at once would meet the same fault."""
+    """Steps that the hub, an endpoint or a node has failed lately. An attempt at once would meet the same fault."""
 
     def rest(key: str) -> float:
         if latest_of(failures[key]).cause == "node":
             return _REST_SECONDS[0]
-        return _REST_SECONDS[attempts_used(failures[key]) - 1] if steps[key].settings.get("hub") else 0
+        is_remote = steps[key].settings.get("hub") or steps[key].endpoint
+        return _REST_SECONDS[attempts_used(failures[key]) - 1] if is_remote else 0
 
     retried = failures.keys() & steps.keys() - given_up(failures).keys()
     return {key for key in retried if max(now - latest_of(failures[key]).time, 0) < rest(key)}
@@ -72,7 +73,10 @@ def _sharing(step: Step) -> Hashable:
     if step.kind in ("training", "preparation"):
         return step.key
     model = step.model
-    return model and (step.kind, digest(model), model.engine, model.engine_options, step.gpus)
+    if step.code or model is None:  # a user's code is kept from Jobs that are given the hub's token
+        return step.code["blob"] if step.code else None
+    served = model.endpoint and model.endpoint.model_dump_json()
+    return step.kind, digest(model), model.engine, model.engine_options, step.gpus, served
 
 
 def _chain_hours(steps: Sequence[Step]) -> dict[str, float]:

@@ -3,18 +3,37 @@
 from dataclasses import dataclass
 from typing import Literal
 
+PRUNINGS = ("tokenskip", "limopro")
+
 
 @dataclass(frozen=True)
 class Recipe:
-    traces: Literal["student", "teacher", "distilled", "synthesis"] | None = None
+    """A filter or a change is a built-in one's name, or a user's `file.py:function`."""
+
+    traces: Literal["student", "teacher", "distilled", "synthesis", "file"] | None = None
     """Who writes the traces that SFT trains on. `distilled` is the student after `distill`. No traces, no SFT."""
-    rewrite: bool = False
-    """The teacher rewrites them in five phases."""
-    keep: Literal["all", "exact_match"] = "all"
-    prune: Literal["tokenskip", "limopro"] | None = None
+    filters: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
+    final_filters: tuple[str, ...] = ()
     grpo: bool = False
     system_prompt: bool = False
     """Evaluation adds the five-phase system prompt."""
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return *self.filters, *self.changes, *self.final_filters
+
+    @property
+    def keep(self) -> Literal["all", "exact_match", "wrong"]:
+        return "exact_match" if "exact_match" in self.filters else "wrong" if "wrong" in self.filters else "all"
+
+    @property
+    def rewrite(self) -> bool:
+        return "rewrite" in self.changes
+
+    @property
+    def prune(self) -> str | None:
+        return next((change for change in self.changes if change in PRUNINGS), None)
 
     @property
     def in_five_phases(self) -> bool:
@@ -26,21 +45,22 @@ class Recipe:
         return self.traces is not None or self.grpo
 
 
+_RIGHT, _REWRITE = ("exact_match",), ("rewrite",)
 RECIPES = {
     "base": Recipe(),
     "prompt": Recipe(system_prompt=True),
     "grpo": Recipe(grpo=True),
-    "rs": Recipe(traces="student", keep="exact_match"),
-    "tokenskip": Recipe(traces="student", keep="exact_match", prune="tokenskip"),
-    "distill": Recipe(traces="teacher", keep="exact_match"),
-    "distill+grpo": Recipe(traces="teacher", keep="exact_match", grpo=True),
-    "limopro": Recipe(traces="teacher", keep="exact_match", prune="limopro"),
-    "mbt-s": Recipe(traces="synthesis", grpo=True),
-    "mbt-s-sft": Recipe(traces="synthesis"),
-    "mbt-r": Recipe(traces="student", rewrite=True, grpo=True),
-    "mbt-r-sft": Recipe(traces="student", rewrite=True),
-    "direct-r": Recipe(traces="teacher", rewrite=True),
-    "distill-r": Recipe(traces="distilled", rewrite=True),
+    "rs": Recipe("student", filters=_RIGHT),
+    "tokenskip": Recipe("student", filters=_RIGHT, changes=("tokenskip",)),
+    "distill": Recipe("teacher", filters=_RIGHT),
+    "distill+grpo": Recipe("teacher", filters=_RIGHT, grpo=True),
+    "limopro": Recipe("teacher", filters=_RIGHT, changes=("limopro",)),
+    "mbt-s": Recipe("synthesis", grpo=True),
+    "mbt-s-sft": Recipe("synthesis"),
+    "mbt-r": Recipe("student", changes=_REWRITE, grpo=True),
+    "mbt-r-sft": Recipe("student", changes=_REWRITE),
+    "direct-r": Recipe("teacher", changes=_REWRITE),
+    "distill-r": Recipe("distilled", changes=_REWRITE),
 }
 
 

@@ -104,11 +104,25 @@ def _place(group: Group, rooms: list[_Room], hours: float, allowance: float) -> 
     return max(starts, key=lambda found: found[1], default=None)
 
 
+def _without_gpus(groups: list[Group], now: Situation) -> list[Job]:
+    """One Job at a time asks a model at an endpoint, so that its `concurrency` holds for the whole lab."""
+
+    def served(step: Step) -> tuple[str, str] | None:
+        return (step.endpoint.url, step.endpoint.model) if step.endpoint and step.kind == "inference" else None
+
+    jobs, busy = [], {served(step) for job in now.running for step in now.open_steps(job.steps)}
+    for group in groups:
+        if not (first := group.steps[0]).gpus and not (served(first) and served(first) in busy):
+            jobs.append(Job(name="", steps=group.steps))
+            busy.add(served(first))
+    return jobs
+
+
 def next_jobs(now: Situation) -> list[Job]:
     """The Jobs to start, not yet named. The experiment with the fewest GPUs chooses first, or the longest unserved."""
     running = {step.key for job in now.running for step in now.open_steps(job.steps)}
     groups = ready_groups(now.experiments, now.finished, running, now.failed)
-    jobs = [Job(name="", steps=group.steps) for group in groups if not group.steps[0].gpus]
+    jobs = _without_gpus(groups, now)
     if not (groups := [group for group in groups if group.steps[0].gpus]):
         return jobs
     spans = [(job, math.inf if job.name in now.stuck else now.hours(job)) for job in now.running if job.gpus]
@@ -149,7 +163,7 @@ def worth_resizing(now: Situation) -> list[Job]:
     """Long Jobs that, if stopped, would come back much wider, or narrower to let another experiment in."""
     found = []
     for job in now.running:
-        if now.leaving or job.steps[0].kind != "inference" or now.hours(job) < _SHORT_HOURS:
+        if now.leaving or not job.gpus or job.steps[0].kind != "inference" or now.hours(job) < _SHORT_HOURS:
             continue
         after = next_jobs(replace(now, running=[other for other in now.running if other is not job]))
         own = {step.key for step in job.steps}

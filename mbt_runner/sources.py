@@ -8,9 +8,12 @@ from typing import Self
 from mbt_runner.hashes import remembered_sha256
 from mbt_runner.pins import Pin, RepoKind, pin_name
 from mbt_runner.spec.models import ModelSpec, SourceSpec
+from mbt_stages.data.records import format_of
+from mbt_stages.data.sources import Source
 from mbt_stages.errors import UserError
 from mbt_stages.model import REPO_PATTERN, Weights
-from mbt_stages.stages.load import Source
+from mbt_stages.settings import digest
+from mbt_stages.user_code import Code
 from mbt_stages.weights import CODE_FILES, MODEL_FILES
 
 UNRESOLVED = "unresolved"
@@ -34,6 +37,8 @@ class Sources:
         self._find_pin, self._tolerant = find_pin, tolerant
         self._pins: dict[tuple[RepoKind, str, str], Pin] = {}
         self._hashes: dict[Path, str] = {}
+        self.folders: dict[str, Path] = {}
+        """Of local models, by the digest of their weights."""
         self.problems: list[str] = []
 
     @property
@@ -50,21 +55,31 @@ class Sources:
         return self
 
     def weights(self, model: ModelSpec) -> Weights:
+        if model.endpoint:
+            return Weights(name=model.model, size=0)
         if (folder := Path(model.model)).is_absolute():
             patterns = [*MODEL_FILES, *[CODE_FILES] * bool(model.trust_remote_code)]
             paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
             size = sum(path.stat().st_size for path in paths if path.suffix == ".safetensors")
-            return Weights(name=folder.name, size=size, files={path.name: self._hash(path) for path in paths})
+            weights = Weights(name=folder.name, size=size, files={path.name: self._hash(path) for path in paths})
+            self.folders[digest(weights)] = folder
+            return weights
         pin = self._pin("model", model.model, model.revision)
         return Weights(name=model.model, size=pin.size, hub=model.model, commit=pin.commit)
 
     def data(self, source: SourceSpec) -> Source:
         if source.path:
             path = Path(source.path)
-            return Source(name=path.name, blob=self._hash(path), suffix=path.suffix.lower())
+            return Source(name=path.name, blob=self._hash(path), suffix=format_of(path.name))
         assert source.hub
         commit = self._pin("dataset", source.hub, source.revision).commit
-        return Source(name=source.hub, hub=source.hub, commit=commit, config=source.config, split=source.split)
+        return Source(
+            name=source.hub, hub=source.hub, commit=commit, **source.model_dump(include={"config", "split", "file"})
+        )
+
+    def code(self, function: str) -> Code:
+        file, _, name = function.rpartition(":")
+        return Code(file=Path(file).name, blob=self._hash(Path(file)), function=name)
 
     def _hash(self, path: Path) -> str:
         if path not in self._hashes:

@@ -96,6 +96,8 @@ def status_of(
     def why_waiting(step: Step) -> str:
         if missing := [need for need in step.needs if need not in finished]:
             return f"needs {names(missing)}"
+        if attended and step.endpoint and step.kind == "inference":
+            return "for its turn at the endpoint"
         if not attended or not step.gpus:
             return "ready"
         turn = f"for its turn in the budget of {capacity.budget} GPUs" if capacity.gpu_pools else "for its turn"
@@ -104,7 +106,10 @@ def status_of(
     def describe(step: Step) -> StepStatus:
         row = StepStatus(name=step.name, stage=step.stage, key=step.key, state="waiting")
         if step.key in finished:
-            row.state, manifest = "finished", store.manifest(step.key) if step.gpus or step.stage == "select" else None
+            row.state, manifest = (
+                "finished",
+                store.manifest(step.key) if step.gpus or step.stage in ("select", "custom") else None,
+            )
             row.gpu_hours = manifest.held_gpu_seconds / HOUR if manifest else 0
             if manifest and step.kind in ("plain", "training"):
                 row.detail = ", and ".join(manifest.summary.remarks)

@@ -1,4 +1,4 @@
-"""Logs each cell as an MLflow run, and sends the steps that their own Jobs could not."""
+"""Logs each cell, and the report, as an MLflow run, and sends the steps that their own Jobs could not."""
 
 import threading
 import time
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from mbt_runner.experiment import CellRecord, Experiment
 from mbt_runner.live import read_live
+from mbt_runner.ready import downstream, given_up
 from mbt_stages.settings import digest
 from mbt_stages.store import CHECKPOINT, Store
 from mbt_stages.tracking.receipts import Receipt, all_receipts, read_receipt, times_voided, write_receipt
@@ -43,9 +44,42 @@ def _results(experiment: Experiment) -> set[str]:
     return {key for key, step in experiment.steps.items() if step.kind != "preparation"}
 
 
+def _unsent_report(store: Store, experiment: Experiment, finished: set[str], sent: set[str]) -> str | None:
+    """The receipt for its page, once nothing that is wanted can still finish."""
+    wanted, cells = experiment.wanted_keys().keys(), experiment.cells
+    if left := wanted - finished:
+        failed = given_up(store.failures()).keys() - finished
+        if not failed or left - downstream(experiment.wanted_steps(), failed):
+            return None
+    if not any(evaluation.score in finished for cell in cells for evaluation in cell.evaluations.values()):
+        return None
+    voided = times_voided(store)
+    results = {key: voided[key] for key in _results(experiment) & finished}
+    receipt = f"report-{digest(experiment.name, [view.model_dump() for view in experiment.views], results)}"
+    return None if receipt in sent else receipt
+
+
+def _send_report(runs: "Runs", store: Store, experiment: Experiment, identity: str) -> Receipt:
+    from mbt_runner.report.html import as_html
+
+    path = store.root / "experiments" / experiment.name / "report.html"
+    page = as_html(store, experiment)
+    path.unlink(missing_ok=True)  # an earlier run keeps its link to the earlier page
+    path.write_text(page, encoding="utf-8")
+    run = runs.open(experiment.name, identity, "report", {})
+    runs.log(run, [], {"path": path})
+    runs.attach(run, path)
+    runs.client.set_terminated(run.info.run_id)
+    return Receipt(experiment=run.info.experiment_id, run=run.info.run_id)
+
+
 def unsent(store: Store, experiment: Experiment, finished: set[str]) -> bool:
     sent = all_receipts(store)
-    return bool((_results(experiment) & finished) - sent or _unsent_cells(experiment, sent, times_voided(store)))
+    return bool(
+        (_results(experiment) & finished) - sent
+        or _unsent_cells(experiment, sent, times_voided(store))
+        or _unsent_report(store, experiment, finished, sent)
+    )
 
 
 def _send_cell(
@@ -77,7 +111,8 @@ def send(store: Store, experiment: Experiment) -> None:
     busy = {step.key for name in live if (job := store.job(name)) for step in job.steps}
     sent = all_receipts(store)
     left_over = (_results(experiment) & finished) - sent - busy
-    if not left_over and not _unsent_cells(experiment, sent, times_voided(store)):
+    report = _unsent_report(store, experiment, finished, sent)
+    if not (left_over or report or _unsent_cells(experiment, sent, times_voided(store))):
         return
     from mbt_runner.report.results import Results
     from mbt_stages.tracking.runs import Runs
@@ -90,6 +125,8 @@ def send(store: Store, experiment: Experiment) -> None:
     results = Results(store, experiment, resamples=0)
     for receipt, (cell, base) in _unsent_cells(experiment, sent | left_over, runs.voided).items():
         write_receipt(store, receipt, _send_cell(runs, store, experiment, cell, base, results.values(cell)))
+    if report:
+        write_receipt(store, report, _send_report(runs, store, experiment, report))
 
 
 def _send_all(store: Store, experiments: Callable[[], list[Experiment]]) -> Iterator[Exception]:

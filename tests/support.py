@@ -68,6 +68,7 @@ students: {{toy: {{model: {toy_model}, dtype: float32}}}}
 teacher: {{model: {toy_model}, dtype: float32, max_tokens: 48}}
 datasets: {{train: {{path: train.jsonl}}, test: {{path: test.jsonl}}}}
 train: train
+overlap: allow
 evaluate: [test]
 methods: [base, mbt-s-sft]
 prompts: {{student: student.jinja}}

@@ -83,10 +83,10 @@ def test_an_offline_cache_serves_a_dataset_that_the_hubs_own_command_fetched(hub
     subprocess.run(fetch, env=hub.env, check=True, capture_output=True)
     script = """
 from mbt_runner.pins import look_up
-from mbt_stages.stages.load import Source, records_of
+from mbt_stages.data.sources import Source, records_of
 commit = look_up("dataset", "lab/qa", "main").commit
 source = Source(name="", hub="lab/qa", commit=commit, config="distractor", split="validation")
-print(commit, records_of(source, None)[0])
+print(commit, next(records_of(source, None)).fields)
 """
     run = subprocess.run(
         [sys.executable, "-c", script], env=hub.env | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True

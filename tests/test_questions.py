@@ -6,11 +6,11 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from mbt_stages.data_files import read_rows
+from mbt_stages.questions import to_questions
+
 from mbt_stages.errors import UserError
 from mbt_stages.prompts import Conversation, Turn, built_in
-from mbt_stages.questions import to_questions
 from mbt_stages.stages.load import sample
 
 ROW = {"_id": "a", "question": "Who?", "answer": "Ann", "context": [["T", ["One.", " Two\nlines."]], ["U", ["Three."]]]}

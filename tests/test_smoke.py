@@ -4,11 +4,12 @@ from mbt_runner.compiler import compile_spec
 from mbt_runner.sources import Sources
 from mbt_runner.spec.load import load_spec
 from mbt_runner.spec.smoke import rehearsal
+from mbt_stages.data.questions import to_questions
+from mbt_stages.data.records import read_records
 from mbt_stages.files import read_lines
-from mbt_stages.questions import to_questions
 from mbt_stages.stages.load import smoke_sample
 from mbt_stages.store import Store
-from support import EIGHT_GPUS, SPECS, compiled, fixed_pin, mbt_run, read_jsonl, write_jsonl
+from support import EIGHT_GPUS, SPECS, compiled, fixed_pin, mbt_run, write_jsonl
 
 
 def test_it_has_every_stage_model_and_gpu_count_of_the_real_run_and_none_of_its_steps():
@@ -26,7 +27,7 @@ def test_it_has_every_stage_model_and_gpu_count_of_the_real_run_and_none_of_its_
 
 
 def test_its_rows_include_the_longest(shared):
-    questions = list(to_questions(read_jsonl(shared / "data/musique/ans_dev.jsonl"), "musique"))
+    questions = list(to_questions(read_records(shared / "data/musique/ans_dev.jsonl", ".jsonl", ""), "musique"))
     chosen = smoke_sample(iter(questions), 0)
     assert len({question["id"] for question in chosen}) == 32
     assert chosen[0] == max(questions, key=lambda question: len(str(question["passages"])))

@@ -47,9 +47,12 @@ site:
     cacheClaim: ""
     # Never asks a hub. Models and datasets come from the cache, or with the spec.
     offline: false
+  # Keys that specs may name in `api_key_env`. Each is the `token` of a Secret, and goes only to its endpoint:
+  # {env: OPENAI_API_KEY, secret: openai, endpoint: https://api.openai.com/v1}
+  apiKeys: []
   # Lets a spec set `trust_remote_code`, which runs Python files that come with a model.
   allowRemoteCode: false
-  # Off forbids code that users send with a spec, such as that in a model's folder.
+  # Off forbids code that users send with a spec, be it a function or the code in a model's folder.
   allowUserCode: true
 
 # Who may run experiments: RBAC subjects such as {kind: Group, name: researchers}.

@@ -30,8 +30,8 @@ class JobRequest:
     """Its pods work only together, so none is replaced alone. They reach the first at `leader_of`."""
     annotations: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
-    uses_hub: bool = False
-    """Only such a Job gets the hub's token."""
+    secrets: dict[str, str] = field(default_factory=dict)
+    """Variables that hold the `token` of a Secret."""
 
 
 def leader_of(job: str, site: Site) -> str:

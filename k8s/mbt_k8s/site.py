@@ -37,6 +37,12 @@ class Hub(_Values):
     offline: bool = False
 
 
+class ApiKey(_Values):
+    env: str
+    secret: str
+    endpoint: str
+
+
 class ExternalMlflow(_Values):
     url: str = ""
     credentials_secret: str = ""
@@ -55,6 +61,7 @@ class Site(_Values):
     memory_scale: PositiveFloat = 1
     stall_minutes: PositiveFloat = 60
     hub: Hub = Hub()
+    api_keys: list[ApiKey] = Field(default_factory=list)
     allow_remote_code: bool = False
     allow_user_code: bool = True
 
@@ -71,6 +78,11 @@ class Site(_Values):
         if len({pool.name for pool in self.pools}) < len(self.pools):
             raise ValueError("each of the pools needs a name of its own")
         return self
+
+    def secret_for(self, variable: str, url: str) -> str:
+        """A key goes only to the endpoint that it is offered for."""
+        offers = {(key.env, key.endpoint.rstrip("/")): key.secret for key in self.api_keys}
+        return offers.get((variable, url), "")
 
     @classmethod
     def from_values(cls, text: str, source: str) -> "Site":

@@ -24,7 +24,7 @@ from mbt_runner.lab import Lab
 from mbt_runner.prepare import prepared
 from mbt_runner.ready import by_key
 from mbt_runner.sources import Sources
-from mbt_runner.spec.cells import Cell
+from mbt_runner.spec.cell import Cell
 from mbt_runner.spec.load import LoadedSpec
 from mbt_runner.status import Status
 from mbt_stages.errors import UserError

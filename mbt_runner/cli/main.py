@@ -5,7 +5,7 @@ import sys
 import typer
 
 from mbt_k8s.errors import ClusterError
-from mbt_runner.cli import apply, experiments, gc, report, score, specs, ui
+from mbt_runner.cli import apply, experiments, export, gc, init, preview, report, score, specs, ui
 from mbt_runner.cli.console import say
 from mbt_runner.cli.options import with_options
 from mbt_stages.errors import UserError
@@ -16,8 +16,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(init.init)
 for command in (
     specs.validate,
+    preview.preview,
     specs.render,
     specs.plan,
     apply.apply,
@@ -25,6 +27,7 @@ for command in (
     experiments.logs,
     experiments.cancel,
     report.report,
+    export.export,
     experiments.delete,
     gc.gc,
     ui.ui,

@@ -17,7 +17,7 @@ from mbt_runner.experiment import NAME_PATTERN
 from mbt_runner.lab import Lab
 from mbt_runner.runtimes.local import capacity_of, find_gpus
 from mbt_runner.sources import Sources
-from mbt_runner.spec.cells import Cell
+from mbt_runner.spec.cell import Cell
 from mbt_runner.spec.load import LoadedSpec, load_spec
 from mbt_runner.spec.narrow import narrow
 from mbt_runner.spec.smoke import rehearsal, smoke_name

@@ -1,5 +1,6 @@
 """The report command."""
 
+import sys
 import textwrap
 from pathlib import Path
 from typing import Annotated, Literal
@@ -39,7 +40,7 @@ def print_examples(examples: list[Example]) -> None:
         out.print()
 
 
-def _experiment(lab: Lab, name: str, loaded: LoadedSpec | None) -> Experiment:
+def experiment_of(lab: Lab, name: str, loaded: LoadedSpec | None) -> Experiment:
     """As it was applied. A spec that never was may still have results, from other specs that share its steps."""
     if loaded and name not in lab.names():
         compiled = compile_spec(loaded, loaded.cells, tolerant_sources(lab, []), lab.capacity())
@@ -47,14 +48,22 @@ def _experiment(lab: Lab, name: str, loaded: LoadedSpec | None) -> Experiment:
             return compiled
     applied = lab.experiment(name)
     if loaded and spec_digest(loaded) != applied.spec_digest:
-        say(f"This spec is not the one last applied as '{name}'. The table is of that one.", "yellow")
+        say(f"This spec is not the one last applied as '{name}'. This is of that one.", "yellow")
     return applied
+
+
+def _print_page(page: bytes, name: str) -> None:
+    if sys.stdout.isatty():
+        Path(f"{name}.html").write_bytes(page)
+        say(f"Wrote {name}.html")
+    else:
+        sys.stdout.buffer.write(page)
 
 
 def report(
     options: Options,
     spec: Target,
-    form: Annotated[Literal["table", "csv", "markdown", "latex"], Option("--format")] = "table",
+    form: Annotated[Literal["table", "csv", "markdown", "latex", "html"], Option("--format")] = "table",
     folder: Annotated[
         Path | None, Option("--out", metavar="DIR", help="Write every format, and the figures as PDF and PNG, here.")
     ] = None,
@@ -63,21 +72,27 @@ def report(
     """Print the tables of results, of a partial run too, or write them out with the figures."""
     lab, name, loaded = options.find(spec)
     assert name
-    experiment = _experiment(lab, name, loaded)
+    experiment = experiment_of(lab, name, loaded)
     views = showing_only(experiment.views, narrow(experiment.views, options.only or [], options.skip or []))
     if not views:
         raise UserError("--only and --skip leave only hidden rows. Name others.")
-    found = lab.report(experiment.model_copy(update={"views": views}))
+    experiment = experiment.model_copy(update={"views": views})
     if name.endswith(SMOKE_SUFFIX):
         say("This is a smoke run, not a result.", "yellow")
         folder = folder and folder / "smoke"
+    page = lab.page(experiment, bare).encode() if folder or form == "html" else b""
+    if form == "html" and not folder:
+        _print_page(page, name)
+        return
+    found = lab.report(experiment)
     if folder:
         figures = write_folder(found, folder, bare)
+        (folder / "report.html").write_bytes(page)
         drawn = f", and {len(figures)} files in figures/" if figures else ""
-        say(f"Wrote to {folder}: results.csv, report.md, report.tex, tables/{drawn}")
+        say(f"Wrote to {folder}: report.html, results.csv, report.md, report.tex, tables/{drawn}")
     if form == "csv":
         print(as_csv(found), end="")
-    elif form != "table":
+    elif form in ("latex", "markdown"):
         print("\n".join((as_latex if form == "latex" else as_markdown)(r, bare) for r in found.results), end="")
     elif not folder:
         print_tables(found, bare)

@@ -10,10 +10,11 @@ from typer import Argument, Option
 from mbt_runner.cli.options import Json
 from mbt_stages import metrics
 from mbt_stages.answers import extract_answer, split_reasoning
-from mbt_stages.data_files import read_rows
+from mbt_stages.data.questions import gold_of
+from mbt_stages.data.records import format_of, read_records
+from mbt_stages.data.values import text_of
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
-from mbt_stages.questions import gold_of, text_of
 
 
 def _prediction(row: Row) -> str | None:
@@ -33,11 +34,12 @@ def score(
 ) -> None:
     """Score outputs made elsewhere by EM and F1."""
     scores, unanswered = [], 0
-    for number, row in enumerate(read_rows(file, file.suffix.lower(), str(file)), 1):
+    for record in read_records(file, format_of(file.name), str(file)):
         try:
-            prediction, (answer, aliases) = _prediction(row), gold_of(row)
+            prediction = _prediction(record.fields)
+            answer, aliases = gold_of(record.fields, ["answer"], ["aliases", "answer_aliases"])
         except ValueError as error:
-            raise UserError(f"{file}, row {number}: {error}. Mend or remove the row.") from error
+            raise UserError(f"{record.place}: {error}. Mend or remove the row.") from error
         scores.append(metrics.score(prediction, answer, aliases, scorer))
         unanswered += not prediction
     if not scores:

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -15,6 +15,7 @@ from mbt_runner.cli.console import print_columns, say
 from mbt_runner.cli.options import Json, Options, tolerant_sources
 from mbt_runner.compiler import compile_spec
 from mbt_runner.lab import Lab
+from mbt_runner.local_data import check_files
 from mbt_runner.manifests import manifest
 from mbt_runner.plan import Plan, PlannedStep, make_plan, unresolved
 from mbt_runner.runtimes.local import LocalRuntime
@@ -22,6 +23,7 @@ from mbt_runner.schedule import simulate
 from mbt_runner.sources import Sources
 from mbt_runner.spec.layers import read_text
 from mbt_runner.spec.load import LoadedSpec, load_spec
+from mbt_runner.spec.reference import reference
 from mbt_runner.spec.schema import Spec
 from mbt_stages.errors import UserError
 from mbt_stages.store import Store
@@ -30,22 +32,25 @@ Specs = Annotated[list[Path], Argument(metavar="SPEC...", show_default=False)]
 
 
 def validate(options: Options, specs: Specs) -> None:
-    """Check specs, offline."""
+    """Check specs with their prompts, code and local data, offline."""
     problems = []
     for path in specs:
         try:
-            [(_, cells)] = options.narrowed([load_spec(path, options.set or (), runnable=False)])
+            [(loaded, cells)] = options.narrowed([load_spec(path, options.set or (), runnable=False)])
+            counts = ", ".join(f"{name} {count:,}" for name, count in check_files(loaded).items())
         except UserError as error:
             problems.append(str(error))
         else:
-            print(f"{path}: valid, " + (f"{len(cells)} cell{'s' * (len(cells) > 1)}" if cells else "to be extended"))
+            size = f"{len(cells)} cell{'s' * (len(cells) > 1)}" if cells else "to be extended"
+            print(f"{path}: valid, {size}" + (counts and f". Questions: {counts}"))
     if problems:
         raise UserError("\n".join(dict.fromkeys(problems)))
 
 
-def schema() -> None:
-    """Print the JSON Schema of specs, for editors."""
-    print(json.dumps(Spec.model_json_schema(), indent=2))
+def schema(form: Annotated[Literal["json", "markdown"], Option("--format")] = "json") -> None:
+    """Print the JSON Schema of specs, for editors, or as a reference to read."""
+    found = Spec.model_json_schema()
+    print(json.dumps(found, indent=2) if form == "json" else reference(found).rstrip())
 
 
 def render(

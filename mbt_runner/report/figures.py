@@ -1,20 +1,23 @@
 """Draws panels as one figure."""
 
 import math
+import threading
+from collections.abc import Sequence
 from itertools import cycle, groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from mbt_runner.report.model import Estimate
-from mbt_runner.report.panels import Bars, Errors, Panel, Plane
+from mbt_runner.report.panels import Bars, Curves, Errors, Panel, Plane
 
-_PER_ROW = 3
+_PER_ROW, _FEW_POINTS = 3, 20
 # The paper's methods keep one colour in every figure, after Paul Tol's scheme for colour-blind readers.
 _COLOURS = {
     "base": "#999999",
@@ -43,7 +46,10 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.format": "svg",  # for a file with no name
 }
+_DRAWING = threading.Lock()
+"""The style is global, and the controller draws on several threads."""
 
 
 class _Look(NamedTuple):
@@ -56,7 +62,8 @@ class _Painter:
         self._bare = bare
         planes = [method for panel in panels if isinstance(panel, Plane) for method in panel.values]
         bars = [method for panel in panels if isinstance(panel, Bars) for _, method in panel.values]
-        methods = dict.fromkeys(planes + bars)
+        lines = [method for panel in panels if isinstance(panel, Curves) for method in panel.values]
+        methods = dict.fromkeys(planes + bars + lines)
         spare = cycle([colour for method, colour in _COLOURS.items() if method not in methods] or ["black"])
         colours = (_COLOURS.get(method) or next(spare) for method in methods)
         self._looks = dict(zip(methods, map(_Look, colours, cycle(_MARKERS)), strict=True))
@@ -85,11 +92,19 @@ class _Painter:
             if not self._bare:
                 axes.plot([x.low, x.high], [y.value] * 2, [x.value] * 2, [y.low, y.high], color=colour, linewidth=1)
             axes.plot(x.value, y.value, color=colour, marker=marker, markersize=7, markeredgecolor="white", zorder=3)
-        axes.set_xlabel(f"Arrival{panel.kind} (lower is earlier)")
-        axes.set_ylabel(f"Redundancy{panel.kind}")
+        axes.set(xlabel=panel.x, ylabel=panel.y)
         axes.grid()
         for (low, high), set_limits in ((axes.get_xlim(), axes.set_xlim), (axes.get_ylim(), axes.set_ylim)):
-            set_limits(max(low, -0.01), min(high, 1.01))  # both are shares
+            if panel.of_shares:
+                set_limits(max(low, -0.01), min(high, 1.01))
+
+    def curves(self, axes: Axes, panel: Curves) -> None:
+        for method, points in panel.values.items():
+            dots = "o" if len(points) < _FEW_POINTS else ""
+            axes.plot([*points], [*points.values()], color=self._looks[method].colour, linewidth=1.2, marker=dots, ms=3)
+        axes.set(xlabel="Update", ylabel=panel.label)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.grid()
 
     def errors(self, axes: Axes, panel: Errors) -> None:
         for y, estimate in enumerate(panel.values.values()):
@@ -123,11 +138,11 @@ def _height(panel: Panel) -> float:
     return 0.9 + 0.55 * min(len(panel.values), 40) if isinstance(panel, Errors) else 2.9
 
 
-def draw(panels: list[Panel], files: list[Path], bare: bool) -> None:
+def draw(panels: list[Panel], files: Sequence[Path | BinaryIO], bare: bool) -> None:
     rows, painter = _rows(panels), _Painter(panels, bare)
     heights, columns = [max(map(_height, row)) for row in rows], max(map(len, rows))
     width = max(3.5 * columns, 5.5)
-    with matplotlib.rc_context(_STYLE):
+    with _DRAWING, matplotlib.rc_context(_STYLE):
         figure = Figure(layout="constrained")
         places = figure.add_gridspec(len(rows), columns, height_ratios=heights)
         for y, row in enumerate(rows):
@@ -138,6 +153,8 @@ def draw(panels: list[Panel], files: list[Path], bare: bool) -> None:
                         painter.bars(axes, panel)
                     case Plane():
                         painter.plane(axes, panel)
+                    case Curves():
+                        painter.curves(axes, panel)
                     case Errors():
                         painter.errors(axes, panel)
         legend = painter.legend | ({} if bare else {"95% interval": Line2D([], [], color="black", linewidth=1)})

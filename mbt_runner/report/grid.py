@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from mbt_runner.report.metrics import HIGHER, LOWER, METRICS
+from mbt_runner.report.metrics import HIGHER, LOWER, Metric
 from mbt_runner.report.model import Estimate, Result, ResultRow
 
 MISSING, TICK = "-", "\N{CHECK MARK}"
@@ -16,12 +16,12 @@ _MOST_METRICS = 8
 class Column(NamedTuple):
     above: str
     """The dataset or scale that it stands under, if any."""
-    metric: str
+    name: str
+    metric: Metric
 
     @property
     def title(self) -> str:
-        metric = METRICS[self.metric]
-        return f"{metric.title} {ARROWS.get(metric.better, '')}".strip()
+        return f"{self.metric.title} {ARROWS.get(self.metric.better, '')}".strip()
 
 
 class Entry(NamedTuple):
@@ -57,7 +57,7 @@ class Grid:
         return [entry for section in self.sections for line in section for entry in line.entries]
 
 
-def _entry(estimate: Estimate | None, metric: str, bare: bool) -> Entry:
+def _entry(estimate: Estimate | None, metric: Metric, bare: bool) -> Entry:
     if estimate is None:
         return Entry()
     decimals = estimate.decimals(metric)
@@ -88,7 +88,7 @@ def _grid(result: Result, metrics: list[str], bare: bool) -> Grid:
     groups = list(dict.fromkeys(row.group for row in result.shown))
     swept = list(dict.fromkeys(name for row in result.shown for name in row.swept))
     above = {"datasets": result.datasets, "scales": scales, "metrics": [""]}[result.across]
-    columns = [Column(name, metric) for name in above for metric in metrics]
+    columns = [Column(name, metric, result.metric(metric)) for name in above for metric in metrics]
     lines: dict[tuple[tuple[str | None, ...], str], Line] = {}
     headings: list[str] = []
     down = result.across != "scales"
@@ -100,7 +100,7 @@ def _grid(result: Result, metrics: list[str], bare: bool) -> Grid:
             line = lines.setdefault((section, row.method), Line(list(labels.values()), [Entry()] * len(columns)))
             for place, column in enumerate(columns):
                 if down or column.above == row.scale:
-                    estimate = row.values[dataset or column.above].get(column.metric)
+                    estimate = row.values[dataset or column.above].get(column.name)
                     line.entries[place] = _entry(estimate, column.metric, bare)
     sections = [[line for _, line in own] for _, own in groupby(lines.items(), key=lambda item: item[0][0])]
     return Grid(headings, columns, sections if len(sections) < len(lines) else [list(lines.values())])
@@ -111,14 +111,14 @@ def grids(result: Result, bare: bool = False) -> list[Grid]:
     metrics = [name for name in result.metrics if not (bare and name == "no_answer")] or result.metrics
     families: dict[str, list[str]] = {}
     for name in metrics:
-        families.setdefault(METRICS[name].family if len(metrics) > _MOST_METRICS else "", []).append(name)
+        families.setdefault(result.metric(name).family if len(metrics) > _MOST_METRICS else "", []).append(name)
     return [_grid(result, own, bare) for own in families.values()]
 
 
 def footnotes(result: Result, tables: list[Grid], ranks: str, intervals: str = "Brackets hold") -> list[str]:
     """A key to whatever marks the tables use, then the rows that were left out."""
     entries = [entry for table in tables for entry in table.entries]
-    metrics = {column.metric for table in tables for column in table.columns}
+    metrics = {column.name for table in tables for column in table.columns}
     sizes = ", ".join(f"{dataset} {result.questions.get(dataset, MISSING)}" for dataset in result.datasets)
     key = {
         f"Questions: {sizes}.": True,

@@ -13,9 +13,11 @@ import pyarrow.parquet as pq
 from mbt_runner.experiment import Evaluation
 from mbt_runner.report.bootstrap import Bootstrap
 from mbt_runner.report.equations import Floats, aes, mqi, reach_redundancy
-from mbt_stages.rubrics import PHASE_COLUMNS
+from mbt_stages.phases import PHASE_COLUMNS
 from mbt_stages.store import ROWS, Store
 
+OWN = "own:"
+"""Keeps a user's metric apart from a statistic of the same name."""
 _RRP = ("arrival", "redundancy", "rrp")
 
 
@@ -51,6 +53,8 @@ class Measurer:
         steps = [("score", evaluation.score), *evaluation.judges.items()]
         read = {name: self._columns(key, ids) for name, key in steps if key in self.finished}
         columns = _by_question(read, is_judged="answer" in evaluation.judges)
+        own = {name: key for name, key in evaluation.own.items() if key in self.finished}
+        columns |= {OWN + name: self._columns(key, ids)["value"] for name, key in own.items()}
         means = bootstrap.means(np.stack(list(columns.values())))
         sizes = [int(np.count_nonzero(~np.isnan(column))) for column in columns.values()]
         statistics = dict(zip(columns, map(Statistic, means, sizes), strict=True))
@@ -101,7 +105,7 @@ def _by_question(read: dict[str, dict[str, Floats]], is_judged: bool) -> dict[st
     if rrp := read.get("rrp"):
         columns |= zip(_RRP, reach_redundancy(rrp["until_answer"], rrp["redundant"], rrp["sentences"]), strict=True)
     if rated := read.get("mqi"):
-        columns |= {name: 100 * rated[name] for name in PHASE_COLUMNS}
+        columns |= {name: 100 * rated[name] for name in PHASE_COLUMNS if name in rated}
         columns |= {"l_obs": rated["level"], "level_per_token": mqi(rated["level"], score["tokens"], 1)}
     return columns
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from mbt_stages.rubrics import PHASE_COLUMNS, RubricName
+from mbt_stages.phases import PHASE_COLUMNS
+from mbt_stages.rubrics import RubricName
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
 
@@ -12,7 +13,7 @@ HIGHER, LOWER, NEITHER = 1, -1, 0
 @dataclass(frozen=True)
 class Metric:
     title: str
-    family: Literal["accuracy", "length", "rrp", "mqi", "inclusion"]
+    family: Literal["accuracy", "length", "rrp", "mqi", "inclusion", "own"]
     decimals: int
     better: int
     rubric: RubricName | None = None
@@ -53,7 +54,7 @@ METRICS = {
 
 
 def rubrics_for(metrics: Iterable[str], has_judge: bool) -> list[RubricName]:
-    chosen = [METRICS[name] for name in metrics]
+    chosen = [METRICS[name] for name in metrics if name in METRICS]
     wanted = {metric.rubric for metric in chosen if metric.rubric}
     if has_judge and any(metric.splits for metric in chosen):
         wanted.add("answer")

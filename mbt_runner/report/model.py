@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from mbt_runner.experiment import View, ViewRow
-from mbt_runner.report.metrics import METRICS
+from mbt_runner.report.metrics import METRICS, Metric
 
 
 class Estimate(BaseModel):
@@ -22,9 +22,9 @@ class Estimate(BaseModel):
     within_noise: bool = False
     """It is not the best, but its difference from the best may be chance."""
 
-    def decimals(self, metric: str) -> int:
+    def decimals(self, metric: Metric) -> int:
         """As printed. A count has one, once it is a mean over seeds."""
-        return METRICS[metric].decimals or int(metric == "degen" and self.spread is not None)
+        return metric.decimals or int(metric == METRICS["degen"] and self.spread is not None)
 
 
 class ResultRow(ViewRow):

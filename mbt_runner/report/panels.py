@@ -18,11 +18,22 @@ class Bars:
 
 @dataclass(frozen=True)
 class Plane:
-    """Figure A3: each method's arrival against its redundancy."""
+    """Figure A3: one metric of each method against another."""
 
     title: str
-    kind: str
+    x: str
+    y: str
     values: dict[str, tuple[Estimate, Estimate]]
+    of_shares: bool = False
+
+
+@dataclass(frozen=True)
+class Curves:
+    """A value over the updates of each method's training."""
+
+    title: str
+    label: str
+    values: dict[str, dict[int, float]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Errors:
     values: dict[str, Estimate]
 
 
-Panel = Bars | Plane | Errors
+Panel = Bars | Plane | Curves | Errors
 
 
 def panels(result: Result) -> list[Panel]:
@@ -54,7 +65,9 @@ def panels(result: Result) -> list[Panel]:
     for dataset, scale in product(result.datasets, scales):
         own = {row.method: row.values[dataset] for row in rows if row.scale == scale}
         points = {method: (values[x], values[y]) for method, values in own.items() if {x, y} <= values.keys()}
-        found.append(Plane(f"{dataset}, {scale}", ", length-aware" * is_length_aware, points))
+        kind = ", length-aware" * is_length_aware
+        axes = f"Arrival{kind} (lower is earlier)", f"Redundancy{kind}"
+        found.append(Plane(f"{dataset}, {scale}", *axes, points, of_shares=True))
     mqi = "mqi" if "mqi" in result.metrics else "mqi_per_sample"
     for metric, dataset in product(("aes_em", "aes_f1", "aes_llm", mqi), result.datasets):
         bars = {(row.scale, row.method): estimate for row in rows if (estimate := row.values[dataset].get(metric))}

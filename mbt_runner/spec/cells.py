@@ -2,69 +2,34 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from mbt_runner.experiment import ViewRow
-from mbt_runner.paper.released import TRAINED, released_traces
-from mbt_runner.recipes import RECIPES, Recipe, name_of
-from mbt_runner.spec.models import TracesSpec
-from mbt_runner.spec.problems import problems_in
-from mbt_runner.spec.schema import LimoProOptions, Location, MethodEntry, Spec, SpecError, TokenSkipOptions
-from mbt_stages.engines.interface import Decoding
+from mbt_runner.recipes import Recipe
+from mbt_runner.spec.cell import SECTIONS, Cell, sections_used
+from mbt_runner.spec.entries import imported_by, recipe_of
+from mbt_runner.spec.functions import split_function
+from mbt_runner.spec.methods import MethodEntry
+from mbt_runner.spec.phases import changed
+from mbt_runner.spec.problems import Location, SpecError, problems_in
+from mbt_runner.spec.schema import Spec
+from mbt_runner.spec.sections import Prompts
 from mbt_stages.errors import suggest
-from mbt_stages.stages.grpo import GrpoOptions
-from mbt_stages.stages.sft import SftOptions
+from mbt_stages.phases import PHASES
 
-MAX_CELLS = 10_000
+MAX_CELLS, MAX_ROUNDS = 10_000, 20
 _SHORT_NAMES = {
     "sft.learning_rate": "lr",
     "sft.batch_size": "batch",
     "tokenskip.ratio": "ratio",
     "limopro.drop": "drop",
+    "grpo.reward": "reward",
 }
-_SECTIONS = ("decoding", "drafts", "tokenskip", "limopro", "sft", "grpo")
-
-
-@dataclass(frozen=True)
-class Cell:
-    scale: str
-    label: str
-    seed: int
-    recipe: Recipe
-    imported: TracesSpec | None
-    drop_leaks: bool
-    decoding: Decoding
-    drafts: Decoding
-    tokenskip: TokenSkipOptions
-    limopro: LimoProOptions
-    sft: SftOptions
-    grpo: GrpoOptions
-    metrics: dict[str, list[str]] = field(compare=False)
-    """By dataset."""
-    row: ViewRow = field(compare=False)
-
-    @property
-    def name(self) -> str:
-        return f"{self.scale}/{self.label}" + (f"/seed{self.seed}" if self.seed else "")
-
-    @property
-    def sections(self) -> list[str]:
-        return _sections_used(self.recipe, bool(self.imported))
-
-    @property
-    def uses_teacher(self) -> bool:
-        writes = self.recipe.rewrite or self.recipe.traces in ("teacher", "synthesis")
-        return (writes and not self.imported) or self.recipe.prune == "limopro"
-
-
-def _sections_used(recipe: Recipe, is_imported: bool) -> list[str]:
-    drafts = recipe.traces in ("student", "distilled") and not is_imported
-    used = {"decoding": True, "drafts": drafts, "sft": recipe.traces, "grpo": recipe.grpo, recipe.prune: True}
-    return [section for section in _SECTIONS if used.get(section)]
+_Cells = dict[tuple[str, str, int], Cell]
 
 
 def check_names(names: list[Any], valid: Collection[str] | None, kind: str, where: Location) -> None:
@@ -78,39 +43,25 @@ def check_names(names: list[Any], valid: Collection[str] | None, kind: str, wher
         seen.add(name)
 
 
-def _recipe(spec: Spec, entry: MethodEntry, where: Location) -> tuple[str, Recipe]:
-    method = entry.method
-    if method == "mbt":
-        if not (formulation := entry.formulation or spec.formulation):
-            raise SpecError(where, "`mbt` needs a `formulation`: s (synthesis) or r (rewriting).")
-        method = f"mbt-{formulation}"
-    elif entry.formulation and not method.startswith(f"mbt-{entry.formulation}"):
-        raise SpecError((*where, "formulation"), f"it does not apply to `{method}`. Remove it, or use `method: mbt`.")
-    recipe = RECIPES[method]
-    if "grpo" in entry.model_fields_set:
-        recipe = replace(recipe, grpo=entry.grpo is not None)
-    return name_of(recipe, method), recipe
-
-
 def show_setting(value: Any) -> str:
     if isinstance(value, float) and 0 < value < 0.01:  # 1e-5 and 1e-4, as the paper writes them
         digits, exponent = f"{value:e}".split("e")
         return f"{float(digits):g}e{int(exponent)}"
-    return str(value)
+    return Path(value).name if isinstance(value, str) and split_function(value) else str(value)
 
 
 def _sections(spec: Spec, entry: MethodEntry, recipe: Recipe, swept: dict[str, Any], where: Location) -> dict[str, Any]:
     """Each section of settings: the spec's, then the entry's, then the sweep's."""
     sections = {}
-    used = _sections_used(recipe, bool(entry.traces))
+    used = sections_used(recipe, bool(entry.traces), entry.teacher or spec.teacher)
     names = [f"{section}.{name}" for section in used for name in type(getattr(spec, section)).model_fields]
     for name in swept:
         if name not in names:
             raise SpecError((*where, "sweep", name), f"this method has no such setting. {suggest(name, names)}")
-    for section in _SECTIONS:
+    for section in SECTIONS:
         shared, own = getattr(spec, section), getattr(entry, section)
         if own and section not in used:
-            raise SpecError((*where, section), f"`{entry.method}` does not use it. Remove it.")
+            raise SpecError((*where, section), f"`{entry.method or entry.label}` does not use it. Remove it.")
         if not own and not swept:
             sections[section] = shared
             continue
@@ -137,38 +88,55 @@ def _check_batches(cell: Cell, entry: MethodEntry, where: Location) -> None:
         raise SpecError(at("grpo"), f"`gpus` ({grpo.gpus}) must divide an update's {grpo.prompts_per_update} prompts.")
 
 
-def _imported(entry: MethodEntry, recipe: Recipe, student: str, where: Location) -> TracesSpec | None:
-    traces, where = entry.traces, (*where, "traces")
-    if traces and not recipe.traces:
-        raise SpecError(where, f"`{entry.method}` trains on no traces. Remove it.")
-    if not (traces and traces.released):
-        return traces
-    if traces.model_fields_set - {"released", "revision", "keep"}:
-        raise SpecError(where, "`released` says where the traces are. Give only `revision` or `keep` beside it.")
-    if not (released := released_traces(recipe, student)):
-        raise SpecError(where, f"the authors released these for {', '.join(TRAINED)} only. Set the entry's `scales`.")
-    return released.model_copy(update={"revision": traces.revision, "keep": traces.keep})
+def _start(entry: MethodEntry, earlier: _Cells, scale: str, seed: int, where: Location) -> Cell | None:
+    if entry.start is None:
+        return None
+    if entry.model:
+        raise SpecError(where, "both `model` and `start` would take the student's place. Keep one of them.")
+    if not (start := earlier.get((scale, entry.start.lower(), seed))):
+        labels = dict.fromkeys(label for at, label, _ in earlier if at == scale)
+        raise SpecError((*where, "start"), f"no row above it at {scale} has that label. {suggest(entry.start, labels)}")
+    if len(start.lineage) >= MAX_ROUNDS:
+        raise SpecError((*where, "start"), f"a chain may have {MAX_ROUNDS} rows. Export a model, and go on from that.")
+    return start
 
 
-def _entry_cells(spec: Spec, entry: MethodEntry, scales: list[str], where: Location) -> Iterator[Cell]:
-    name, recipe = _recipe(spec, entry, where)
+def _entry_cells(spec: Spec, entry: MethodEntry, scales: list[str], earlier: _Cells, where: Location) -> Iterator[Cell]:
+    stem, recipe = recipe_of(spec, entry, where)
     if entry.drop_leaks and not recipe.in_five_phases:
-        raise SpecError((*where, "drop_leaks"), f"no writer of `{name}`'s traces is shown the answer. Remove it.")
-    drop_leaks = recipe.in_five_phases and (spec.drop_leaks if entry.drop_leaks is None else entry.drop_leaks)
-    metrics = dict.fromkeys(spec.evaluate, spec.columns)
-    look = {"group": entry.group, "hidden": entry.hidden, "sft": bool(recipe.traces), "grpo": recipe.grpo}
+        raise SpecError((*where, "drop_leaks"), f"no writer of `{stem}`'s traces is shown the answer. Remove it.")
+    phases = changed(changed(PHASES, spec.phases, ("phases",)), entry.phases, (*where, "phases"))
+    shared: dict[str, Any] = {
+        "recipe": recipe,
+        "drop_leaks": recipe.in_five_phases and (spec.drop_leaks if entry.drop_leaks is None else entry.drop_leaks),
+        "teacher": entry.teacher or spec.teacher,
+        "phases": phases,
+        "prompts": spec.prompts.model_copy(update=(entry.prompts or Prompts()).model_dump(exclude_unset=True)),
+        "metrics": dict.fromkeys(spec.evaluate, spec.columns),
+        "entry": entry,
+    }
+    look: dict[str, Any] = {
+        "group": entry.group,
+        "hidden": entry.hidden,
+        "sft": bool(recipe.traces),
+        "grpo": recipe.grpo,
+    }
+    look["phases"] = {phase.number: phase.name for phase in phases} if phases != PHASES else None
     for values in product(*entry.sweep.values()):
         swept = dict(zip(entry.sweep, values, strict=True))
-        stem, shown = entry.label or name, {_SHORT_NAMES.get(k, k): show_setting(v) for k, v in swept.items()}
+        shown = {_SHORT_NAMES.get(name, name): show_setting(value) for name, value in swept.items()}
         label = " ".join([stem, *map("=".join, shown.items())])
         sections = _sections(spec, entry, recipe, swept, where)
         for scale, seed in product(scales, spec.seeds):
-            imported = _imported(entry, recipe, spec.students[scale].model, where)
+            start = _start(entry, earlier, scale, seed, where)
+            student = start.student if start else entry.model or spec.students[scale]
+            imported = imported_by(entry, recipe, student.model, where)
             row = ViewRow(scale=scale, method=label, stem=stem, swept=shown, **look)
-            cell = Cell(scale, label, seed, recipe, imported, drop_leaks, **sections, metrics=metrics, row=row)
-            for needed, is_needed in (("train", recipe.trains), ("teacher", cell.uses_teacher)):
-                if is_needed and not getattr(spec, needed):
-                    raise SpecError(where, f"`{name}` needs a `{needed}`. Add one at the top of the spec.")
+            cell = Cell(scale, label, seed, student, start, imported, **shared, **sections, row=row)
+            lacking = {"train": recipe.trains and not spec.train, "teacher": cell.uses_teacher and not cell.teacher}
+            for needed, is_lacking in lacking.items():
+                if is_lacking:
+                    raise SpecError(where, f"`{stem}` needs a `{needed}`. Add one at the top of the spec.")
             _check_batches(cell, entry, where)
             yield cell
 
@@ -178,14 +146,16 @@ def expand(spec: Spec) -> list[Cell]:
     scales = spec.scales or list(spec.students)
     check_names(scales, spec.students, "scale", ("scales",))
     check_names(spec.seeds, None, "seed", ("seeds",))
-    cells: dict[tuple[str, str, int], Cell] = {}
+    cells: _Cells = {}
     for index, entry in enumerate(spec.methods):
         where = ("methods", index)
         check_names(entry.scales or [], spec.students, "scale", (*where, "scales"))
         own = [scale for scale in scales if scale in (entry.scales or scales)]
+        if entry.model and not entry.scales and len(own) > 1:
+            raise SpecError(where, f"say which scale's rows it stands among, as in `scales: [{own[0]}]`.")
         if len(cells) + max(len(own), 1) * len(spec.seeds) * math.prod(map(len, entry.sweep.values())) > MAX_CELLS:
             raise SpecError(where, f"this makes more than {MAX_CELLS} cells. Split the spec, or sweep less.")
-        for cell in _entry_cells(spec, entry, own, where):
+        for cell in _entry_cells(spec, entry, own, cells, where):
             if cells.setdefault((cell.scale, cell.label.lower(), cell.seed), cell) is not cell:
                 raise SpecError(where, f"there is already a row named '{cell.label}'. Give this one a `label`.")
     if spec.methods and not cells:

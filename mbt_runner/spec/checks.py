@@ -1,33 +1,39 @@
 """What can be checked offline, beyond a spec's schema: that its files exist, and that its parts fit together."""
 
-import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from jinja2 import TemplateSyntaxError
-
-from mbt_runner.recipes import RECIPES
 from mbt_runner.report.metrics import METRICS
-from mbt_runner.spec.cells import Cell, check_names, expand
-from mbt_runner.spec.layers import read_text
-from mbt_runner.spec.models import ModelSpec, SourceSpec
-from mbt_runner.spec.schema import Location, Spec, SpecError
-from mbt_stages import prompts
-from mbt_stages.data_files import FORMATS
+from mbt_runner.spec.cell import Cell
+from mbt_runner.spec.cells import check_names, expand
+from mbt_runner.spec.functions import check_function, split_function
+from mbt_runner.spec.model_checks import check_models
+from mbt_runner.spec.models import SourceSpec
+from mbt_runner.spec.phases import changed
+from mbt_runner.spec.problems import Location, SpecError
+from mbt_runner.spec.schema import OwnMetric, Spec
+from mbt_runner.spec.sections import JUDGING
+from mbt_runner.spec.templates import template
+from mbt_stages.data.records import UNREAD, format_of
 from mbt_stages.errors import UserError, suggest
+from mbt_stages.phases import PHASE_COLUMNS, PHASES
+from mbt_stages.prompts import uses_phases
+
+Templates = dict[tuple[str, str | None], str]
+"""The text of each prompt, by its name and its file. A built-in one has no file."""
 
 
 def _check_source(source: SourceSpec, where: Location, is_used: bool) -> None:
     if bool(source.hub) == bool(source.path):
         raise SpecError(where, "give either `hub` or `path`.")
-    if source.hub and not source.split:
-        raise SpecError(where, "a hub dataset needs a `split`, such as train or validation.")
-    if source.path and (source.config or source.split or source.revision):
-        raise SpecError(where, "`config`, `split` and `revision` are for hub datasets. Remove them.")
-    if source.path and is_used:
-        if not Path(source.path).is_file():
-            raise SpecError((*where, "path"), f"there is no file {source.path}. Paths start from the spec's folder.")
-        if Path(source.path).suffix.lower() not in FORMATS:
-            raise SpecError((*where, "path"), f"this kind of file is not read. Save it as {', '.join(FORMATS)}.")
+    if source.hub and bool(source.file) == bool(source.split or (source.file and source.config)):
+        raise SpecError(where, "a hub dataset needs a `split`, such as train or validation, or else one `file`.")
+    if source.path and (source.config or source.split or source.revision or source.file):
+        raise SpecError(where, "`config`, `split`, `file` and `revision` are for hub datasets. Remove them.")
+    if source.path and is_used and not Path(source.path).is_file():
+        raise SpecError((*where, "path"), f"there is no file {source.path}. Paths start from the spec's folder.")
+    if is_used and (file := source.path or source.file) and not format_of(file):
+        raise SpecError((*where, "path" if source.path else "file"), UNREAD)
 
 
 def _check_data(spec: Spec) -> None:
@@ -41,62 +47,72 @@ def _check_data(spec: Spec) -> None:
             _check_source(entry.traces, ("methods", index, "traces"), is_used=True)
 
 
-def _check_model(model: ModelSpec, where: Location) -> None:
-    if (folder := Path(model.model)).is_absolute():
-        if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
-            raise SpecError(where, f"{folder} is not a model's folder, with a config.json and .safetensors weights.")
-        if model.revision:
-            raise SpecError((*where, "revision"), "a folder has no revision. Remove it.")
-    elif not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model.model):
-        raise SpecError(where, f"'{model.model}' is neither a folder nor a hub id such as Qwen/Qwen3-0.6B.")
-
-
-def _check_models(spec: Spec, cells: list[Cell]) -> None:
-    for scale in dict.fromkeys(cell.scale for cell in cells):
-        _check_model(spec.students[scale], ("students", scale))
-    for role in ("teacher", "judge"):
-        if model := getattr(spec, role):
-            _check_model(model, (role,))
-    for section, model in {(s, getattr(cell, s).model) for cell in cells if (s := cell.recipe.prune)}:
-        _check_model(model, (section, "model"))
-
-
 def _check_table(spec: Spec, cells: list[Cell]) -> None:
-    without_base = {cell.scale for cell in cells} - {cell.scale for cell in cells if cell.recipe == RECIPES["base"]}
-    for name in spec.columns:
-        if (rubric := METRICS[name].rubric) and not getattr(spec, role := spec.role_for(rubric)):
+    without_base = {cell.scale for cell in cells} - {cell.scale for cell in cells if cell.is_base}
+    numbers = {f"phase{phase.number}" for cell in cells for phase in cell.phases}
+    own = [metric.column.lower() for metric in spec.metrics or () if isinstance(metric, OwnMetric)]
+    if taken := [name for name in own if name in METRICS or own.count(name) > 1]:
+        raise SpecError(("metrics",), f"another metric is named `{taken[0]}`. Write {{function: ..., name: ...}}.")
+    for name in filter(METRICS.__contains__, spec.columns):
+        if (rubric := METRICS[name].rubric) and not (model := getattr(spec, role := spec.role_for(rubric))):
             other = ", or set `inclusion_judge`" * (rubric == "inclusion")
             raise SpecError(("metrics",), f"`{name}` needs a `{role}`. Add one at the top of the spec{other}.")
+        if rubric and role == "teacher" and model.is_student:
+            raise SpecError(("metrics",), f"each student would judge its own `{name}`. Set `inclusion_judge: judge`.")
         if METRICS[name].against_base and without_base:
             raise SpecError(("metrics",), f"`{name}` compares with `base`. Add that method at every scale.")
+        if cells and name in PHASE_COLUMNS and name not in numbers:
+            raise SpecError(("metrics",), f"no row has the phase that `{name}` counts. Remove it.")
     if cells and all(cell.row.hidden for cell in cells):
         raise SpecError(("methods",), "every row is `hidden`. Show at least one.")
 
 
-def template(name: str, path: str | None) -> str:
-    if path is None:
-        return prompts.built_in(name)
-    try:
-        text = read_text(Path(path))
-        unknown = sorted(prompts.variables_of(text) - prompts.VARIABLES[name])
-    except UserError as error:
-        raise SpecError(("prompts", name), str(error)) from error
-    except TemplateSyntaxError as error:
-        raise SpecError(("prompts", name), f"{path}:{error.lineno}: {error.message}") from error
-    if prompts.needs_other_files(text):
-        raise SpecError(("prompts", name), f"{path} includes another template. Copy that one's text into it.")
-    if unknown:
-        hint = suggest(unknown[0], sorted(prompts.VARIABLES[name]))
-        raise SpecError(("prompts", name), f"{path} uses `{unknown[0]}`, which this prompt is not given. {hint}")
-    return text
+def _functions(spec: Spec) -> Iterator[tuple[Location, str]]:
+    yield ("grpo", "reward"), spec.grpo.reward
+    yield from ((("metrics",), metric.function) for metric in spec.own_metrics.values())
+    for index, entry in enumerate(spec.methods):
+        for part in ("filter", "change", "final_filter"):
+            yield from ((("methods", index, part), name) for name in getattr(entry, part))
+        yield from ((("methods", index, "sweep"), name) for name in entry.sweep.get("grpo.reward", ()))
+        if entry.grpo:
+            yield ("methods", index, "grpo", "reward"), entry.grpo.reward
 
 
-def checked_cells(spec: Spec, runnable: bool) -> list[Cell]:
+def _templates(spec: Spec, cells: list[Cell]) -> Templates:
+    """A change that would reach no model is refused: its row would look like a result of that change."""
+    found = {(name, path): template(name, path, ("prompts", name)) for name, path in spec.prompts}
+    by_entry, is_rated = {id(cell.entry): cell for cell in cells}, False
+    rated = ["mqi"] * any(METRICS[name].rubric == "mqi" for name in spec.columns if name in METRICS)
+    for index, entry in enumerate(spec.methods):
+        if not (cell := by_entry.get(id(entry))):
+            continue
+        for name in entry.prompts.model_fields_set if entry.prompts else ():
+            where, path = ("methods", index, "prompts", name), getattr(cell.prompts, name)
+            if name not in cell.prompts_used:
+                why = "all rows are judged alike. Set it at the top" if name in JUDGING else "it is not sent. Remove it"
+                raise SpecError(where, f"for this row, {why}.")
+            found[name, path] = template(name, path, where)
+        own = [name for name in cell.prompts_used if uses_phases(found[name, getattr(cell.prompts, name)])]
+        is_rated |= bool(own or rated)
+        if entry.phases and not own and (cell.recipe.trains or cell.recipe.system_prompt or not rated):
+            raise SpecError(("methods", index, "phases"), "none of this row's prompts shows `phases`. Add it to one.")
+    if spec.phases and not is_rated and any(cell.recipe.in_five_phases and not cell.imported for cell in cells):
+        raise SpecError(("phases",), "none of the prompts in use shows `phases`. Add it to one.")
+    return found
+
+
+def checked_cells(spec: Spec, runnable: bool) -> tuple[list[Cell], Templates]:
     for field in ("students", "evaluate", "methods") if runnable or spec.methods else ():
         if not getattr(spec, field):
             raise SpecError((field,), "there is nothing to run without it. Add at least one.")
     _check_data(spec)
+    changed(PHASES, spec.phases, ("phases",))
     cells = expand(spec)
     _check_table(spec, cells)
-    _check_models(spec, cells)
-    return cells
+    check_models(spec, cells)
+    for name, where in {name: where for where, name in _functions(spec) if split_function(name)}.items():
+        try:
+            check_function(name)
+        except UserError as error:
+            raise SpecError(where, str(error)) from error
+    return cells, _templates(spec, cells)

@@ -1,8 +1,7 @@
 """The layers of a spec: its file, those it extends, and `--set`. Each can say where a value came from."""
 
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -13,11 +12,13 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
-from mbt_runner.spec.schema import Location, traces_from
+from mbt_runner.spec.models import STUDENT
+from mbt_runner.spec.paths import anchor_paths, beside
+from mbt_runner.spec.problems import Location
 from mbt_stages.errors import UserError
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 * 1024, 50_000, 16
-_HUB_ONLY = ("hub", "config", "split", "revision", "released")
+_HUB_ONLY = ("hub", "config", "split", "file", "revision", "released")
 
 
 def _yaml() -> YAML:
@@ -101,45 +102,6 @@ class SetLayer:
         return len(location) if inside else -1, f"--set {self.text}"
 
 
-def _slots(data: Any, *pattern: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """The mappings and keys at which text stands, along a path in which `*` is any key."""
-    if isinstance(data, list) and pattern[0] == "*" and len(pattern) > 1:
-        for item in data:
-            yield from _slots(item, *pattern[1:])
-    elif isinstance(data, dict):
-        for key in [key for key in data if pattern[0] in ("*", key)]:
-            if len(pattern) > 1:
-                yield from _slots(data[key], *pattern[1:])
-            elif isinstance(data[key], str):
-                yield data, key
-
-
-def _beside(folder: Path, text: str) -> Path:
-    """A name that no file can have is mended, so that it is reported as missing like any other."""
-    possible = re.sub(r"([^/]{250})[^/]+", r"\1...", text.replace("\0", "?"))
-    return folder / os.path.expanduser(possible)  # noqa: PTH111 (Path's raises on an unknown user)
-
-
-def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
-    """Makes paths absolute while it is still known which file named them."""
-
-    def absolute(text: str) -> Path:
-        return _beside(folder, text).resolve()
-
-    for mapping, key in _slots(data, "methods", "*", "traces"):
-        mapping[key] = traces_from(mapping[key])
-    for place in (("datasets", "*", "path"), ("methods", "*", "traces", "path"), ("prompts", "*")):
-        for mapping, key in _slots(data, *place):
-            mapping[key] = str(absolute(mapping[key]))
-    if isinstance(included := data.get("include"), list):
-        data["include"] = [str(absolute(item)) if isinstance(item, str) else item for item in included]
-    pruners = [(*under, name, "model") for under in ((), ("methods", "*")) for name in ("tokenskip", "limopro")]
-    for role in (("students", "*"), ("teacher",), ("judge",), *pruners):
-        for mapping, key in (*_slots(data, *role), *_slots(data, *role, "model")):
-            if mapping[key].startswith((".", "/", "~")) or (mapping[key] and absolute(mapping[key]).is_dir()):
-                mapping[key] = str(absolute(mapping[key]))
-
-
 def file_layers(path: Path) -> list[FileLayer]:
     """A spec's file and all that it extends, the most basic first."""
     layers: list[FileLayer] = []
@@ -153,10 +115,10 @@ def file_layers(path: Path) -> list[FileLayer]:
             data["students"] = {scale.lower(): model for scale, model in students.items()}
             if len(data["students"]) < len(students):
                 raise UserError(f"{layers[0].find(('students',))[1]}: two scales differ only in case. Rename one.")
-        _anchor_paths(data, path.parent)
+        anchor_paths(data, path.parent)
         if (parent := data.pop("extends", None)) is None:
             return layers
-        path = _beside(path.parent, str(parent))
+        path = beside(path.parent, str(parent))
         circular = any(path.resolve() == layer.path.resolve() for layer in layers)
         if circular or not path.is_file():
             fault = "extends itself, through this file" if circular else "does not exist. Paths start from this file"
@@ -178,8 +140,30 @@ def set_layer(text: str) -> SetLayer:
     nested = _parse(value, f"--set {text}")
     for part in reversed(parts):
         nested = {part: nested}
-    _anchor_paths(nested, Path.cwd())
+    anchor_paths(nested, Path.cwd())
     return SetLayer(text, tuple(parts), nested)
+
+
+def _spelled_out(text: str, location: Location) -> Any:
+    """The mapping that text is short for."""
+    inner = location[2:] if location[0] == "methods" else location
+    if not inner:
+        return {"method": text}
+    if inner[:-1] == ("phases",):
+        return {"task": text}
+    is_model = inner[:-1] == ("students",) or inner[-1] in ("teacher", "judge", "model")
+    return {"model": text} if is_model and inner[0] != "prompts" else text
+
+
+def _left_behind(base: dict[str, Any], over: dict[str, Any], location: Location) -> Collection[str]:
+    """A new kind of source, or of model, takes the old one's place."""
+    if location[:-1] == ("datasets",) or location[-1:] == ("traces",):
+        if "file" in over or "split" in over:
+            other = ("config", "split") if "file" in over else ("file",)
+            return (*other, *("path", "released") * ("hub" in over))
+        return _HUB_ONLY if "path" in over else ("path", "released") if "hub" in over else ()
+    is_served = over.get("endpoint") and not base.get("endpoint") and over.get("model")
+    return base if is_served or over.get("model") == STUDENT != base.get("model") else ()
 
 
 def merge(base: Any, over: Any, location: Location = ()) -> Any:
@@ -188,13 +172,9 @@ def merge(base: Any, over: Any, location: Location = ()) -> Any:
         return over
     if isinstance(base, list) and over and all(key.isdecimal() and int(key) < len(base) for key in over):
         return [merge(item, over[str(i)], (*location, i)) if str(i) in over else item for i, item in enumerate(base)]
-    if isinstance(base, str) and location[0] in ("students", "teacher", "judge", "methods") and len(location) <= 2:
-        base = {"method" if location[0] == "methods" else "model": base}
-    if isinstance(base, str) and location[-2:] in (("tokenskip", "model"), ("limopro", "model")):
-        base = {"model": base}
+    base = _spelled_out(base, location) if isinstance(base, str) else base
     if not isinstance(base, dict):
         return over
-    if location[:-1] == ("datasets",) or location[-1:] == ("traces",):  # a new kind of source takes the old one's place
-        replaced = _HUB_ONLY if "path" in over else ("path", "released") if "hub" in over else ()
-        base = {key: value for key, value in base.items() if key not in replaced}
+    replaced = _left_behind(base, over, location)
+    base = {key: value for key, value in base.items() if key not in replaced}
     return base | {key: merge(base.get(key), value, (*location, key)) for key, value in over.items()}

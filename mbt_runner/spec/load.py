@@ -11,12 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from mbt_runner.experiment import View
-from mbt_runner.recipes import RECIPES
-from mbt_runner.spec.cells import MAX_CELLS, Cell
-from mbt_runner.spec.checks import checked_cells, template
+from mbt_runner.spec.cell import Cell
+from mbt_runner.spec.cells import MAX_CELLS
+from mbt_runner.spec.checks import Templates, checked_cells
 from mbt_runner.spec.layers import FileLayer, SetLayer, file_layers, merge, set_layer
-from mbt_runner.spec.problems import problems_in
-from mbt_runner.spec.schema import Spec, SpecError
+from mbt_runner.spec.problems import SpecError, problems_in
+from mbt_runner.spec.schema import OwnMetric, Spec
 from mbt_stages.errors import UserError
 
 SMOKE_SUFFIX = ".smoke"
@@ -33,14 +33,17 @@ class LoadedSpec:
     """The spec, or those that it includes."""
     views: list[View]
     cells: list[Cell]
-    templates: dict[str, str]
-    """The text of every prompt, the spec's own or built in."""
+    templates: Templates
     smoke: bool = False
 
     @property
     def spec(self) -> Spec:
         """For the models, data and settings, on which all parts agree."""
         return self.parts[0]
+
+    @property
+    def own_metrics(self) -> dict[str, OwnMetric]:
+        return {name: metric for part in self.parts for name, metric in part.own_metrics.items()}
 
 
 @contextmanager
@@ -70,10 +73,11 @@ def _view(spec: Spec, cells: list[Cell]) -> View:
     """Each row is compared with the first base of its scale that decodes as it does, or else with the first."""
     shown = [cell for cell in cells if cell.seed == spec.seeds[0]]
     bases: dict[object, str] = {}
-    for base in (cell for cell in reversed(shown) if cell.recipe == RECIPES["base"]):
+    for base in (cell for cell in reversed(shown) if cell.is_base):
         bases |= {base.scale: base.label, (base.scale, base.decoding): base.label}
     rows = [c.row.model_copy(update={"base": bases.get((c.scale, c.decoding), bases.get(c.scale))}) for c in shown]
     look = spec.model_dump(include={"name", "title", "across", "show_training"})
+    look["own_metrics"] = {name: own.metric for name, own in spec.own_metrics.items()}
     return View(**look, datasets=spec.evaluate, metrics=spec.columns, rows=rows)
 
 
@@ -81,8 +85,7 @@ def _load_one(said: list[dict[str, Any]], runnable: bool) -> LoadedSpec:
     spec = Spec.model_validate(reduce(merge, said))
     if spec.include:
         raise SpecError(("include",), "an included spec cannot include others. List them in the outer one.")
-    cells = checked_cells(spec, runnable)
-    templates = {name: template(name, path) for name, path in spec.prompts}
+    cells, templates = checked_cells(spec, runnable)
     return LoadedSpec(spec.name, [spec], [_view(spec, cells)], cells, templates)
 
 
@@ -96,16 +99,20 @@ def _join(name: str, parts: list[LoadedSpec]) -> LoadedSpec:
         for field, value in part.spec:
             if field not in _OF_A_TABLE and value != getattr(first.spec, field):
                 raise SpecError(where, f"its `{field}` is not that of {first.name}. Set it here, or apply them apart.")
+        for metric, own in part.own_metrics.items():
+            if any(other.own_metrics.get(metric, own).function != own.function for other in parts[:index]):
+                raise SpecError(where, f"its metric `{metric}` is not that of an earlier spec. Give it a `name`.")
         for cell in part.cells:
             identity = (cell.scale, cell.label.lower(), cell.seed)
             if (known := cells.get(identity, cell)) != cell:
                 raise SpecError(where, f"its row '{cell.label}' is not that of an earlier spec. Give it a `label`.")
-            more = {dataset: [*known.metrics.get(dataset, ()), *own] for dataset, own in cell.metrics.items()}
+            more = {data: [*known.metrics.get(data, ()), *names] for data, names in cell.metrics.items()}
             cells[identity] = replace(known, metrics=known.metrics | more)
         if len(cells) > MAX_CELLS:
             raise SpecError(where, f"this makes more than {MAX_CELLS} cells. Include fewer specs.")
     specs, views = [part.spec for part in parts], [view for part in parts for view in part.views]
-    return LoadedSpec(name, specs, views, list(cells.values()), parts[0].templates)
+    templates = {prompt: text for part in parts for prompt, text in part.templates.items()}
+    return LoadedSpec(name, specs, views, list(cells.values()), templates)
 
 
 def load_spec(path: Path, settings: Sequence[str] = (), *, runnable: bool = True) -> LoadedSpec:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mbt_runner.experiment import showing_only
-from mbt_runner.spec.cells import Cell
+from mbt_runner.spec.cell import Cell
 from mbt_runner.spec.load import SMOKE_SUFFIX, LoadedSpec
 from mbt_stages.stages.load import SMOKE_LONGEST, SMOKE_ROWS
 
@@ -24,8 +24,8 @@ def rehearsal(loaded: LoadedSpec) -> LoadedSpec:
     """Further seeds, and further values of a swept number, would run the same code on the same models."""
     kinds: dict[object, Cell] = {}
     for cell in loaded.cells:
-        pruner = cell.recipe.prune and getattr(cell, cell.recipe.prune).model
-        kind = (cell.scale, cell.row.stem, bool(cell.row.swept), cell.recipe, cell.imported, pruner)
+        pruner = cell.recipe.prune and getattr(cell, cell.recipe.prune).model.model_dump_json()
+        kind = (cell.scale, cell.row.stem, bool(cell.row.swept), cell.recipe, cell.imported, pruner, cell.grpo.reward)
         kinds.setdefault((*kind, cell.sft.gpus, cell.grpo.gpus), cell)
     cells = [_shortened(cell) for cell in kinds.values()]
     views = [

@@ -19,6 +19,7 @@ from mbt_stages.team import LeftToPeer
 
 FailedShare = Annotated[float, Field(ge=0, le=1), UNKEYED]
 
+PROMPT_TOKENS, OUTPUT_TOKENS = "prompt_tokens", "output_tokens"
 _LOG_SECONDS = 10
 
 
@@ -84,6 +85,11 @@ def complete(
     if team and not done.keys() >= ids:
         raise LeftToPeer
     return done
+
+
+def tokens_used(completions: Iterable[Completion]) -> dict[str, int]:
+    counts = [(completion.prompt_tokens, completion.tokens) for completion in completions]
+    return {PROMPT_TOKENS: sum(prompt for prompt, _ in counts), OUTPUT_TOKENS: sum(output for _, output in counts)}
 
 
 def count_failures(errors: Iterable[str | None], allowed: float, example: str = "") -> dict[str, int]:

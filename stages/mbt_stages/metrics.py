@@ -21,7 +21,7 @@ class Score(NamedTuple):
 _BOTH_EMPTY = {"mbt": Score(0, 0), "hotpotqa": Score(1, 0), "2wiki": Score(1, 0), "musique": Score(1, 1)}
 
 
-def _words(text: str) -> list[str]:
+def normalised(text: str) -> list[str]:
     return _ARTICLES.sub(" ", text.lower().translate(_PUNCTUATION)).split()
 
 
@@ -39,8 +39,8 @@ def score(prediction: str | None, answer: str, aliases: Sequence[str] = (), scor
     if prediction is None:
         return Score(0, 0)
     golds = [answer] if scorer == "hotpotqa" else [answer, *aliases]
-    predicted = _words(prediction)
-    scores = [_compare(predicted, _words(gold), scorer) for gold in golds]
+    predicted = normalised(prediction)
+    scores = [_compare(predicted, normalised(gold), scorer) for gold in golds]
     return Score(max(s.em for s in scores), max(s.f1 for s in scores))
 
 

@@ -9,11 +9,10 @@ from typing import Any, Literal
 
 from mbt_stages.answers import extract_answer, is_degenerate
 from mbt_stages.files import Row
-from mbt_stages.prompts import PHASES
+from mbt_stages.phases import PHASES
 from mbt_stages.traces import paragraphs, sentences, trace_and_final
 
 RubricName = Literal["answer", "inclusion", "rrp", "mqi", "segment"]
-PHASE_COLUMNS = [f"phase{number}" for number in range(1, len(PHASES) + 1)]
 PROGRESSIVE = "progressive"
 
 _STEP_KINDS = (PROGRESSIVE, "verification", "multi_method", "error_correction")
@@ -115,14 +114,22 @@ def _rrp(output: Row) -> Query | str:
 
 # The Metacognitive Quality Index (Appendix H.3.2)
 
-_MQI_FORM = Form({**dict.fromkeys(PHASE_COLUMNS, _YES_OR_NO), "level": range(6)})
 
+def mqi_rubric(numbers: list[int]) -> Rubric:
+    """The judge counts the phases from 1, and each column has its phase's own number."""
+    columns = {f"phase{place}": f"phase{number}" for place, number in enumerate(numbers, 1)}
+    form = Form({**dict.fromkeys(columns, _YES_OR_NO), "level": range(6)})
 
-def _mqi(output: Row) -> Query | Row | str:
-    if is_degenerate(output):
-        return "degenerate"
-    trace, _ = trace_and_final(output)
-    return Query({"trace": trace}, _MQI_FORM, dict) if trace else {**dict.fromkeys(PHASE_COLUMNS, False), "level": 0}
+    def read(reply: Row) -> Row:
+        return {**{column: reply[field] for field, column in columns.items()}, "level": reply["level"]}
+
+    def ask(output: Row) -> Query | Row | str:
+        if is_degenerate(output):
+            return "degenerate"
+        trace, _ = trace_and_final(output)
+        return Query({"trace": trace}, form, read) if trace else {**dict.fromkeys(columns.values(), False), "level": 0}
+
+    return Rubric(ask, {**dict.fromkeys(columns.values(), bool), "level": int})
 
 
 # LIMOPro's steps. The teacher labels sentences and copies none, so a step is always the trace's own text.
@@ -150,6 +157,6 @@ RUBRICS: dict[RubricName, Rubric] = {
     "answer": Rubric(_answer, {"verdict": str}),
     "inclusion": Rubric(_inclusion, {"included": bool}),
     "rrp": Rubric(_rrp, {"sentences": int, "until_answer": int, "redundant": int}),
-    "mqi": Rubric(_mqi, {**dict.fromkeys(PHASE_COLUMNS, bool), "level": int}),
+    "mqi": mqi_rubric([phase.number for phase in PHASES]),
     "segment": Rubric(_segment, {"starts": list[int], "kinds": list[str]}),
 }

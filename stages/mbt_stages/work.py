@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from mbt_stages.model import Key, Model
+from mbt_stages.model import Endpoint, Key, Model
 from mbt_stages.progress import Cause
 
 FORMAT = 1
@@ -38,6 +38,16 @@ class Step(BaseModel):
     """By the cost model. The scheduler orders and widens Jobs by it."""
     gathers: bool = False
     """Its model is costly to start, so it waits for other steps that could share the Job."""
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        return self.model.endpoint if self.model else None
+
+    @property
+    def code(self) -> dict[str, str] | None:
+        """The user's function that it runs."""
+        found = self.settings.get("code") or self.settings.get("reward")
+        return found if isinstance(found, dict) else None
 
     @property
     def made_from(self) -> list[str]:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 from mbt_stages import hardware
 from mbt_stages.attempt import Attempt
-from mbt_stages.engines import open_engine
+from mbt_stages.engines import open_endpoint, open_engine
 from mbt_stages.engines.interface import Engine
 from mbt_stages.errors import UserError
 from mbt_stages.files import read_lines
@@ -108,9 +108,12 @@ class Worker:
         if self._engine is None:
             self._say(Progress(key=step.key, note=f"loading {step.model.weights.name}"))
             try:
-                self._engine = self._open.enter_context(
-                    open_engine(locate(step.model.weights, self._store), step.model)
+                opened = (
+                    open_endpoint(step.endpoint)
+                    if step.endpoint
+                    else open_engine(locate(step.model.weights, self._store), step.model)
                 )
+                self._engine = self._open.enter_context(opened)
             except Exception as error:
                 self._cannot_start = error
                 raise

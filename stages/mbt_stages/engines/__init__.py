@@ -2,13 +2,13 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from mbt_stages.engines.interface import Engine
 from mbt_stages.errors import UserError
 from mbt_stages.hardware import visible_gpus
-from mbt_stages.model import Model
+from mbt_stages.model import Endpoint, Model
 
 
 def has_vllm() -> bool:
@@ -27,6 +27,14 @@ def can_use_vllm(model: Model) -> bool:
 
 def uses_vllm(model: Model) -> bool:
     return can_use_vllm(model) and (model.engine == "vllm" if model.engine else visible_gpus() > 0)
+
+
+@contextmanager
+def open_endpoint(endpoint: Endpoint) -> Iterator[Engine]:
+    from mbt_stages.engines.endpoint import EndpointEngine
+
+    with closing(EndpointEngine(endpoint)) as engine:
+        yield engine
 
 
 @contextmanager

@@ -17,11 +17,14 @@ PROMPT_TOO_LONG = "prompt too long"
 
 
 class Decoding(Settings):
+    """How a student samples."""
+
     max_tokens: PositiveInt = 32768
     """Most new tokens. An output also stops where the context ends."""
     temperature: Temperature = 0.6
     """0 takes the likeliest token."""
     top_p: TopP = 0.95
+    """1 turns it off."""
     top_k: NonNegativeInt = 20
     """0 turns it off."""
 

@@ -1,15 +1,14 @@
 """The engine for GPUs: a client of `vllm serve`, where one bad request cannot fail a batch."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
 import openai
 
 from mbt_stages.answers import opens_reasoning
 from mbt_stages.chat import Chat
+from mbt_stages.engines.in_flight import response_format, says_too_long, side_by_side
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
 from mbt_stages.engines.loops import can_be_certain
 from mbt_stages.engines.vllm_loops import Output
@@ -31,24 +30,7 @@ class VllmEngine:
         chat.encode("")  # a tokenizer's first use may change its settings, which threads must not do side by side
 
     def complete(self, requests: Iterable[Request], sampling: Sampling) -> Iterator[Completion]:
-        """Takes a request only when there is room for it, which leaves the rest to other replicas."""
-        rest, landed = iter(requests), SimpleQueue[Future[Completion]]()
-        pool = ThreadPoolExecutor(_IN_FLIGHT)
-
-        def send(count: int) -> int:
-            futures = [pool.submit(self._ask, request, sampling) for request in islice(rest, count)]
-            for future in futures:
-                future.add_done_callback(landed.put)
-            return len(futures)
-
-        try:
-            flying = send(_IN_FLIGHT)
-            while flying:
-                completion = landed.get().result()
-                flying += send(1) - 1
-                yield completion
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return side_by_side(partial(self._ask, sampling=sampling), requests, _IN_FLIGHT)
 
     def _ask(self, request: Request, sampling: Sampling) -> Completion:
         """An error of a server that has died is raised: it does not mean that the row is bad."""
@@ -59,12 +41,12 @@ class VllmEngine:
                 try:
                     return self._send(request, sampling, sampling.max_tokens)
                 except openai.BadRequestError as error:
-                    if not _is_too_long(error):
+                    if not says_too_long(error.message):
                         raise
             # The cap is past the end of the context. With none, the server allows what the context leaves.
             return self._send(request, sampling, None)
         except openai.APIError as error:
-            if isinstance(error, openai.BadRequestError) and _is_too_long(error):
+            if isinstance(error, openai.BadRequestError) and says_too_long(error.message):
                 return Completion(request.id, error=PROMPT_TOO_LONG)
             if isinstance(error, openai.APIConnectionError) or not is_healthy(self._client):
                 raise
@@ -88,7 +70,7 @@ class VllmEngine:
             "messages": request.messages,
             "seed": request.seed,
             "max_completion_tokens": max_tokens,
-            "response_format": schema and {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
+            "response_format": response_format(schema),
             "return_prompt_text": True,
             "return_token_ids": True,
             **sampling.model_dump(include={"temperature", "top_p", "top_k", "reasoning_effort"}),
@@ -103,8 +85,3 @@ class VllmEngine:
         return Completion(
             request.id, reasoning.strip(), final.strip(), cut_off, usage["prompt_tokens"], usage["completion_tokens"]
         )
-
-
-def _is_too_long(error: openai.BadRequestError) -> bool:
-    phrases = ("context length", "max_model_len", "maximum model length")
-    return any(phrase in error.message for phrase in phrases)

@@ -10,17 +10,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from mbt_stages.engines.interface import Message
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
+from mbt_stages.phases import PHASES, Phases
 from mbt_stages.settings import Settings
 
-PHASES = {
-    "Understanding and filtering": "restate what is asked, and set aside the documents that do not bear on it",
-    "Planning": "break the question into smaller ones, and decide the order in which to answer them",
-    "Execution and monitoring": "work through the plan, and ask after each step whether the documents support it",
-    "Self-correction": "look for a slip or an unsupported assumption, and if there is one, name it and repair it",
-    "Verification": "test the conclusion against the other candidates and against every condition in the question",
-}
-
-_QUESTION = {"question", "passages", "documents", "phases"}
+_OF_PHASES = {"phases", "phase_keys", "own_phases"}
+_QUESTION = {"question", "passages", "documents", *_OF_PHASES}
 _GOLD = {*_QUESTION, "answer", "aliases"}
 VARIABLES = {
     "student": _QUESTION,
@@ -36,8 +30,15 @@ VARIABLES = {
     "mqi": {*_GOLD, "trace"},
 }
 """What each template may use. A student's never sees the gold answer."""
-LATER = {"solution", *(name for names in VARIABLES.values() for name in names)} - _GOLD - {"ratio"}
-"""The variables that earlier steps fill."""
+STAND_INS: Row = {
+    "solution": "[the teacher's solution]",
+    "draft": "[the draft]",
+    "prediction": "[the student's answer]",
+    "trace": "[the student's reasoning]",
+    "paragraphs": ["[its first paragraph]", "[its second paragraph]"],
+    "sentences": ["[its first sentence]", "[its second sentence]"],
+}
+"""For the variables that earlier steps fill."""
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
@@ -51,6 +52,10 @@ def variables_of(template: str) -> frozenset[str]:
     return frozenset(meta.find_undeclared_variables(_JINJA.parse(template)))
 
 
+def uses_phases(template: str) -> bool:
+    return bool(variables_of(template) & _OF_PHASES)
+
+
 def needs_other_files(template: str) -> bool:
     return bool(list(meta.find_referenced_templates(_JINJA.parse(template))))
 
@@ -61,7 +66,12 @@ def _compile(template: str) -> Template:
 
 
 def _documents(passages: list[Row]) -> str:
-    return "\n".join(f"Document [{i}] (Title: {p['title']}) {p['text']}" for i, p in enumerate(passages))
+    titles = (f"(Title: {passage['title']}) " * bool(passage["title"]) for passage in passages)
+    return "\n".join(f"Document [{i}] {title}{passages[i]['text']}" for i, title in enumerate(titles))
+
+
+def _as_lists(phases: Phases) -> list[list[str]]:
+    return [[phase.key, phase.name, phase.task] for phase in phases]
 
 
 class Turn(Settings):
@@ -74,18 +84,20 @@ class Conversation(Settings):
 
     turns: list[Turn]
     phases: list[list[str]] | None = None
+    """The key, name and task of each, if a turn uses them."""
     ratio: float | None = None
     """TokenSkip's, where it is the same for every row."""
 
     @classmethod
-    def of(cls, *turns: Turn, ratio: float | None = None) -> "Conversation":
-        uses_phases = any("phases" in variables_of(turn.template) for turn in turns)
-        phases = [list(phase) for phase in PHASES.items()] if uses_phases else None
-        return cls(turns=list(turns), phases=phases, ratio=ratio)
+    def of(cls, *turns: Turn, phases: Phases = PHASES, ratio: float | None = None) -> "Conversation":
+        is_used = any(uses_phases(turn.template) for turn in turns)
+        return cls(turns=list(turns), phases=_as_lists(phases) if is_used else None, ratio=ratio)
 
     def messages(self, question: Row, **more: Any) -> list[Message]:
-        values = {**question, "documents": _documents(question["passages"]), "phases": self.phases, "ratio": self.ratio}
-        values |= more
+        values = {**question, "documents": _documents(question["passages"]), "ratio": self.ratio, **more}
+        if self.phases:
+            values["phases"] = [(name, task) for _, name, task in self.phases]
+            values |= {"phase_keys": [key for key, *_ in self.phases], "own_phases": self.phases != _as_lists(PHASES)}
         try:
             return [
                 {"role": turn.role, "content": _compile(turn.template).render(values).strip()} for turn in self.turns

@@ -4,12 +4,25 @@ from typing import Any
 
 from mbt_stages.attempt import Stage
 from mbt_stages.errors import UserError
-from mbt_stages.stages import check, download, generate, grpo, import_traces, judge, load, prune, score, select, sft
+from mbt_stages.stages import (
+    check,
+    custom,
+    download,
+    generate,
+    grpo,
+    import_traces,
+    judge,
+    load,
+    prune,
+    score,
+    select,
+    sft,
+)
 from mbt_stages.work import FORMAT, Step
 
 STAGES: dict[str, Stage[Any]] = {
     module.STAGE.name: module.STAGE
-    for module in (download, load, check, generate, import_traces, select, prune, sft, grpo, score, judge)
+    for module in (download, load, check, generate, import_traces, select, custom, prune, sft, grpo, score, judge)
 }
 
 

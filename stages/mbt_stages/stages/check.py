@@ -1,20 +1,28 @@
-"""Tries every prompt against its model's context, before any Job takes a GPU."""
+"""What is tried before any Job takes a GPU: prompts against contexts, the split of the data, endpoints, users' code."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
+from pydantic import Field
+
 from mbt_stages.attempt import Attempt, Stage
-from mbt_stages.engines.interface import Effort
+from mbt_stages.data.overlap import HeldOut
+from mbt_stages.engines.interface import Effort, Sampling
+from mbt_stages.engines.throttle import UnavailableError
 from mbt_stages.errors import UserError
-from mbt_stages.model import Key, Model
+from mbt_stages.model import Endpoint, Key, Model
 from mbt_stages.progress import Progress
-from mbt_stages.prompts import LATER, Conversation, variables_of
+from mbt_stages.prompts import STAND_INS, Conversation, variables_of
 from mbt_stages.settings import UNKEYED, Settings, digest
+from mbt_stages.user_code import Code, load
 from mbt_stages.weights import locate
 from mbt_stages.work import Summary
 
 if TYPE_CHECKING:
     from mbt_stages.chat import Chat
+
+_PROBE_SECONDS = 15
 
 
 class Prompts(Settings):
@@ -34,8 +42,23 @@ class Prompts(Settings):
     cure: Annotated[str, UNKEYED]
 
 
+class Apart(Settings):
+    name: Annotated[str, UNKEYED]
+    training: Key
+    evaluation: dict[str, Key]
+
+
+class Probe(Settings):
+    sampling: Sampling
+    constrained: bool
+
+
 class Check(Settings):
-    prompts: list[Prompts]
+    prompts: list[Prompts] = Field(default_factory=list)
+    apart: Apart | None = None
+    probes: list[Probe] | None = None
+    """Of the step's endpoint."""
+    code: Code | None = None
 
 
 def _chat(model: Model, attempt: Attempt) -> "Chat":
@@ -49,8 +72,8 @@ def _chat(model: Model, attempt: Attempt) -> "Chat":
 def _texts(prompts: Prompts, chat: "Chat", attempt: Attempt) -> Iterator[str]:
     """What earlier steps will add is left empty, so these are the shortest that each can be."""
     conversation = prompts.conversation
-    blanks = {**dict.fromkeys(LATER, ""), "ratio": conversation.ratio or 1}
-    has_blanks = any(variables_of(turn.template) & LATER for turn in conversation.turns)
+    blanks = {**dict.fromkeys(STAND_INS, ""), "ratio": conversation.ratio or 1}
+    has_blanks = any(variables_of(turn.template) & STAND_INS.keys() for turn in conversation.turns)
     options = prompts.model_dump(include={"reasoning_effort"}, exclude_none=True)
     for question in attempt.store.rows(prompts.questions):
         try:
@@ -76,7 +99,27 @@ def _fault(prompts: Prompts, chat: "Chat", attempt: Attempt) -> str:
     )
 
 
+def _probe(endpoint: Endpoint, probes: list[Probe]) -> None:
+    from mbt_stages.engines.endpoint import EndpointEngine
+
+    with closing(EndpointEngine(endpoint, _PROBE_SECONDS)) as engine:
+        try:
+            for probe in probes:
+                engine.probe(probe.sampling, probe.constrained)
+        except UnavailableError as error:
+            if not error.is_busy:
+                raise UserError(f"{error} Check its `endpoint`, and that Jobs can reach it.") from error
+
+
 def run(settings: Check, attempt: Attempt) -> Summary:
+    store = attempt.store
+    if apart := settings.apart:
+        held_out = HeldOut({name: store.rows(key) for name, key in apart.evaluation.items()})
+        held_out.refuse_any_in(store.rows(apart.training), apart.name)
+    if settings.probes and attempt.step.endpoint:
+        _probe(attempt.step.endpoint, settings.probes)
+    if settings.code:
+        load(settings.code, store.blob(settings.code.blob))
     chats: dict[str, Chat] = {}
     for model in (prompts.model for prompts in settings.prompts):
         if digest(model) not in chats:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from statistics import fmean
 
 from mbt_stages.attempt import Attempt, Stage
-from mbt_stages.completing import FailedShare, complete, count_failures
+from mbt_stages.completing import FailedShare, complete, count_failures, tokens_used
 from mbt_stages.engines.interface import Completion, Request, Sampling
 from mbt_stages.files import schema_of, write_parquet
 from mbt_stages.prompts import Conversation
@@ -36,17 +36,21 @@ def _earlier_outputs(attempt: Attempt) -> dict[str, dict[str, str]]:
 def run(settings: Generate, attempt: Attempt) -> Summary:
     earlier = _earlier_outputs(attempt)
     ids = [row["id"] for row in attempt.rows("questions", ["id"])]
+    for role in attempt.step.inputs.keys() - {"questions"}:  # a filter may have left only some
+        kept = {row["id"] for row in attempt.rows(role, ["id"])}
+        ids = [i for i in ids if i in kept]
     lacking = {i: Completion(i, error=f"no {name}") for name, texts in earlier.items() for i in ids if not texts[i]}
+    asked = set(ids) - lacking.keys()
 
     def requests() -> Iterator[Request]:
         for question in attempt.rows("questions"):
-            if (i := question["id"]) not in lacking:
+            if (i := question["id"]) in asked:
                 messages = settings.conversation.messages(
                     question, **{name: texts[i] for name, texts in earlier.items()}
                 )
                 yield Request(i, messages, row_seed(settings.seed, i))
 
-    done = complete(attempt, requests(), set(ids) - lacking.keys(), settings.sampling) | lacking
+    done = complete(attempt, requests(), asked, settings.sampling) | lacking
     # A draft that looped to its cap may not fit the teacher's context. That is no sign that this step is broken.
     drafts = attempt.rows("draft", ["id", "cut_off"]) if "draft" in earlier else ()
     excused = {row["id"] for row in drafts if row["cut_off"]}
@@ -65,7 +69,7 @@ def run(settings: Generate, attempt: Attempt) -> Summary:
     )
     written = [completion for completion in done.values() if not completion.error]
     metrics = {"cut_off": sum(c.cut_off for c in written), "mean_tokens": fmean([c.tokens for c in written] or [0])}
-    return Summary(rows=len(written), dropped=failed, metrics=metrics)
+    return Summary(rows=len(written), dropped=failed, metrics=metrics | tokens_used(done.values()))
 
 
 STAGE = Stage("generate", 1, "inference", Generate, run)

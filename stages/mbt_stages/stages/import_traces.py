@@ -2,17 +2,18 @@
 
 import json
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
 from mbt_stages.answers import END_THINK, THINK, extract_answer, split_reasoning, with_think_tags
 from mbt_stages.attempt import Attempt, Stage
+from mbt_stages.data.questions import same_text
+from mbt_stages.data.records import plain_name
+from mbt_stages.data.sources import Source, records_of
+from mbt_stages.data.values import text_of
 from mbt_stages.errors import UserError, suggest
 from mbt_stages.files import Row, schema_of, write_parquet
-from mbt_stages.questions import text_of
-from mbt_stages.stages.load import Source, records_of
 from mbt_stages.store import ROWS
 from mbt_stages.traces import sentences, without_answer
 from mbt_stages.work import Summary
@@ -30,7 +31,7 @@ class ImportTraces(Source):
 
 
 def _as_output(record: Row, settings: ImportTraces) -> Row:
-    text = text_of(record[settings.column], settings.column)
+    text = text_of(record[plain_name(settings.column)], settings.column)
     reasoning, final = split_reasoning(with_think_tags(_BARE_CHANNELS.sub(rf"\1{END_THINK}", text)))
     cut_off = record.get("finish_reason") == "length" or (THINK in text and END_THINK not in text)
     if settings.whole_output:  # a server's reply has its reasoning in a field of its own
@@ -55,15 +56,11 @@ def _is_valid(record: Row) -> bool:
     return word.startswith(("t", "1"))
 
 
-def _same_text(question: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", question).lower().split())
-
-
 class _Questions:
     """Finds the training question that a record is about: by its id, or by its text if it has none."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self.texts = {row["id"]: _same_text(row["question"]) for row in attempt.rows("questions", ["id", "question"])}
+        self.texts = {row["id"]: same_text(row["question"]) for row in attempt.rows("questions", ["id", "question"])}
         self._ids: dict[str, list[str]] = defaultdict(list)
         for identifier, text in self.texts.items():
             self._ids[text].append(identifier)
@@ -73,7 +70,7 @@ class _Questions:
         metadata = json.loads(metadata) if isinstance(metadata, str) and metadata.startswith("{") else metadata
         places = [metadata, record] if isinstance(metadata, dict) else [record]
         ids = [text_of(place[name], name) for place in places for name in ("id", "_id") if place.get(name) is not None]
-        text = None if record.get("question") is None else _same_text(text_of(record["question"], "question"))
+        text = None if record.get("question") is None else same_text(text_of(record["question"], "question"))
         if ids:
             if text and self.texts.get(ids[0], text) != text:
                 raise ValueError(f"its id '{ids[0]}' is that of another question in the training data")
@@ -89,22 +86,23 @@ def run(settings: ImportTraces, attempt: Attempt) -> Summary:
     questions, traces = _Questions(attempt), defaultdict[str, list[Row]](list)
     columns: dict[str, None] = {}
     unused = {"invalid": 0, "other_questions": 0}
-    for number, record in enumerate(records_of(settings, attempt.store), 1):
+    for found in records_of(settings, attempt.store.blob):
+        record = found.fields
         columns |= dict.fromkeys(record)
         try:
             if (identifier := questions.find(record)) is None:
                 unused["other_questions"] += 1
-            elif not _is_valid(record) or record.get(settings.column) is None:
+            elif not _is_valid(record) or record.get(plain_name(settings.column)) is None:
                 unused["invalid"] += 1
             elif settings.keep == "all":
                 traces[identifier].append(_as_output(record, settings))
             elif not any(map(_is_usable, traces[identifier])):
                 traces[identifier] = [_as_output(record, settings)]
         except ValueError as error:
-            raise UserError(f"{settings.name}, row {number}: {error}. Mend or remove the row.") from error
+            raise UserError(f"{found.place}: {error}. Mend or remove the row.") from error
     if not columns:
         raise UserError(f"{settings.name} has no rows. Check the file, or the dataset's `split`.")
-    if settings.column not in columns:
+    if plain_name(settings.column) not in columns:
         hint = suggest(settings.column, columns)
         raise UserError(f"{settings.name} has no column '{settings.column}'. Name the traces' `column`. {hint}")
     if not traces:

@@ -4,11 +4,11 @@ from collections import Counter
 
 from mbt_stages.answers import is_degenerate
 from mbt_stages.attempt import Attempt, Stage
-from mbt_stages.completing import FailedShare, complete, count_failures
+from mbt_stages.completing import FailedShare, complete, count_failures, tokens_used
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
 from mbt_stages.files import Row, schema_of, write_parquet
 from mbt_stages.prompts import Conversation
-from mbt_stages.rubrics import RUBRICS, Query, RubricName
+from mbt_stages.rubrics import RUBRICS, Query, RubricName, mqi_rubric
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import Settings, digest
 from mbt_stages.store import ROWS, Store
@@ -23,6 +23,8 @@ class Judge(Settings):
     conversation: Conversation
     sampling: Sampling
     max_failed_share: FailedShare
+    phases: list[int] | None = None
+    """For MQI: the number of each."""
     smoke: bool | None = None
     """Keeps a smoke run's verdicts from being copied into a real one."""
 
@@ -51,7 +53,8 @@ def _published_replies(store: Store, wanted: list[str]) -> dict[str, Completion]
 
 
 def run(settings: Judge, attempt: Attempt) -> Summary:
-    rubric, judge = RUBRICS[settings.rubric], digest(STAGE.version, attempt.model, settings.sampling, settings.smoke)
+    rubric = mqi_rubric(settings.phases) if settings.phases else RUBRICS[settings.rubric]
+    judge = digest(STAGE.version, attempt.model, settings.sampling, settings.smoke)
     requests: dict[str, Request] = {}
     rows: list[Row] = []
     queries: list[tuple[Row, Query]] = []
@@ -90,6 +93,7 @@ def run(settings: Judge, attempt: Attempt) -> Summary:
     )
     counts = Counter(row["verdict"] for row in rows if "verdict" in row)
     metrics = {**counts, "requests_sent": len(new), "requests_saved": len(queries) - len(new)}
+    metrics |= tokens_used(replies.values())
     return Summary(rows=len(rows) - failed.total(), dropped=left_out + failed, metrics=metrics)
 
 

@@ -24,15 +24,19 @@ _CURES = {
     "empty": "The model wrote no final message: raise its `max_tokens`, or lower its `reasoning_effort`.",
     "no answer": "The model does not use the answer tags: choose a stronger one, or change `prompts.student`.",
     "wrong answer": "Use more training questions or a stronger model.",
+    "right answer": "Use more training questions, or harder ones.",
     "not generated": "See the log of the step that wrote them.",
     _LEAK: "Change the teacher's prompt, or turn `drop_leaks` off.",
 }
 
 
 class Select(Settings):
-    keep: Literal["all", "exact_match"]
-    reasoning: Literal["own", "final"]
-    """`own` keeps an output as it is. `final` takes its final message as the reasoning, and adds the gold answer."""
+    keep: Literal["all", "exact_match", "wrong"]
+    reasoning: Literal["own", "draft", "final"]
+    """`own` keeps an output as it is, and `draft` an unfinished one too, since it will be rewritten.
+
+    `final` takes its final message as the reasoning, and adds the gold answer.
+    """
     scorer: Scorer | None = None
     drop_leaks: bool | None = None
 
@@ -40,16 +44,21 @@ class Select(Settings):
 def reason_to_drop(output: Row, question: Row, settings: Select) -> str | None:
     if output["error"]:
         return "not generated"
-    if output["cut_off"]:  # training on it would teach the model to stop mid-sentence
+    if settings.reasoning == "draft":
+        text = output["reasoning"] + output["final"]
+    elif output["cut_off"]:  # training on it would teach the model to stop mid-sentence
         return "cut off"
-    if not (without_answer(output["final"]) if settings.reasoning == "final" else output["final"]):
+    else:
+        text = without_answer(output["final"]) if settings.reasoning == "final" else output["final"]
+    if not text:
         return "empty"
-    if settings.keep == "exact_match":
-        if (prediction := extract_answer(output["final"])) is None:
-            return "no answer"
-        if not score(prediction, question["answer"], question["aliases"], settings.scorer or "mbt").em:
-            return "wrong answer"
-    return None
+    if settings.keep == "all":
+        return None
+    prediction = extract_answer(output["final"])
+    is_right = score(prediction, question["answer"], question["aliases"], settings.scorer or "mbt").em
+    if settings.keep == "wrong":
+        return "right answer" if is_right else None
+    return None if is_right else "no answer" if prediction is None else "wrong answer"
 
 
 def _warning(leaks: list[str], bare: int, kept: int) -> str:
@@ -72,8 +81,8 @@ def run(settings: Select, attempt: Attempt) -> Summary:
         for question, output in attempt.with_questions("outputs"):
             if reason := reason_to_drop(output, question, settings):
                 dropped[reason] += 1
-            elif settings.reasoning == "own":
-                bare += not trace_and_final(output)[0]
+            elif settings.reasoning != "final":
+                bare += settings.reasoning == "own" and not trace_and_final(output)[0]
                 yield output
             else:
                 if leak := find_leak(output["final"], question):
@@ -82,10 +91,11 @@ def run(settings: Select, attempt: Attempt) -> Summary:
                     dropped[_LEAK] += 1
                 else:
                     reasoning, final = without_answer(output["final"]), ANSWER + question["answer"] + END_ANSWER
-                    yield {"id": output["id"], "reasoning": reasoning, "final": final, "leak": leak}
+                    yield output | {"reasoning": reasoning, "final": final, "leak": leak, "tokens": None}
 
     path = attempt.output / ROWS
-    kept = write_parquet(path, traces(), schema_of(dict.fromkeys(["id", "reasoning", "final", "leak"], str)))
+    columns = {**dict.fromkeys(["id", "reasoning", "final", "leak"], str), "cut_off": bool, "tokens": int}
+    kept = write_parquet(path, traces(), schema_of(columns))
     if not kept:
         reasons = ", ".join(f"{reason}: {count}" for reason, count in dropped.most_common())
         raise UserError(
@@ -99,4 +109,4 @@ def run(settings: Select, attempt: Attempt) -> Summary:
     return Summary(rows=kept, dropped=dropped, metrics={"leaks": len(leaks)}, warning=warning)
 
 
-STAGE = Stage("select", 2, "plain", Select, run)
+STAGE = Stage("select", 3, "plain", Select, run)

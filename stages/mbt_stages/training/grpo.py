@@ -9,11 +9,9 @@ import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 
-from mbt_stages.answers import extract_answer
 from mbt_stages.attempt import Attempt
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
-from mbt_stages.metrics import score
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import row_seed
 from mbt_stages.stages.grpo import Grpo, GrpoOptions
@@ -23,6 +21,7 @@ from mbt_stages.training.packing import Group, Target
 from mbt_stages.training.passes import Inputs
 from mbt_stages.training.rollouts import open_rollouts
 from mbt_stages.training.trainer import PackedTrainer, Pass
+from mbt_stages.user_code import Code, call, row_for
 from mbt_stages.work import Summary
 
 
@@ -87,16 +86,17 @@ class GrpoTrainer(PackedTrainer):
         # Seeded by place, so that a resumed run samples what an unbroken one would.
         seeds = [row_seed(settings.seed, f"batch {batch}, prompt {place}", sample) for place, sample in places]
         outputs = self.rollouts.sample([prompts[place] for place, _ in places], seeds)
-        rewards = self._rewards([questions[place] for place, _ in places], outputs)
-        outputs, rewards = gather_object(outputs), gather_object(rewards)
+        graded = self._rewards([questions[place] for place, _ in places], outputs)
+        outputs, (rewards, f1s) = gather_object(outputs), zip(*gather_object(graded), strict=True)
 
         table = torch.tensor(rewards).view(-1, options.group_size)
         mean_length, sequences = fmean(map(len, outputs)), options.prompts_per_update * options.group_size
         self.curves |= {
             "reward": fmean(rewards),
+            **({"f1": fmean(f1s)} if settings.reward else {}),
             "equal_reward_groups": (table == table[:, :1]).all(1).float().mean().item(),
             "tokens": mean_length,
-            "cut_off": fmean(output[-1] not in self.model.generation_config.eos_token_id for output in outputs),
+            "cut_off": fmean(map(self._is_cut, outputs)),
         }
         targets = [
             Target(output, 1 / (sequences * (len(output) if options.average == "sequence" else mean_length)), advantage)
@@ -105,13 +105,24 @@ class GrpoTrainer(PackedTrainer):
         for place, prompt in enumerate(prompts):
             yield Group(prompt, targets[place * options.group_size : (place + 1) * options.group_size])
 
-    def _rewards(self, questions: list[Row], outputs: list[list[int]]) -> list[float]:
-        chat, scorer = self.harness.chat, self._settings.scorer
-        graded = [(q, *chat.split(output, chat.opens_reasoning)) for q, output in zip(questions, outputs, strict=True)]
+    def _rewards(self, questions: list[Row], outputs: list[list[int]]) -> list[tuple[float, float]]:
+        """With each output's F1."""
+        chat, attempt, reward = self.harness.chat, self.harness.attempt, self._settings.reward
+        rows = []
+        for question, tokens in zip(questions, outputs, strict=True):
+            reasoning, final = chat.split(tokens, chat.opens_reasoning)
+            output = {"reasoning": reasoning, "final": final, "tokens": len(tokens), "cut_off": self._is_cut(tokens)}
+            rows.append(row_for(question, output, self._settings.scorer))
         if self.harness.is_main:  # the latest batch's are published
-            shown = ({"Gold": q["answer"], "Reasoning": reasoning, "Reply": final} for q, reasoning, final in graded)
-            write_samples(self.harness.attempt, shown)
-        return [score(extract_answer(final), q["answer"], q["aliases"], scorer).f1 for q, _, final in graded]
+            write_samples(
+                attempt, ({"Gold": r["answer"], "Reasoning": r["reasoning"], "Reply": r["final"]} for r in rows)
+            )
+        if isinstance(reward, Code):
+            return [(call(reward, "reward", attempt.store, dict(row)), row["f1"]) for row in rows]
+        return [(float(row[reward or "f1"]), row["f1"]) for row in rows]
+
+    def _is_cut(self, output: list[int]) -> bool:
+        return output[-1] not in self.model.generation_config.eos_token_id
 
     def _now(self) -> float:
         if self.args.device.type == "cuda":

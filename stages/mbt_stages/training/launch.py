@@ -29,7 +29,7 @@ class Placement(Settings):
     """How training is laid out on hardware. None of it changes the batch that an update sees."""
 
     gpus: Annotated[PositiveInt | None, UNKEYED] = None
-    """Default: four as in the paper, more if the model needs them, fewer if the budget is smaller."""
+    """It must divide the rows or prompts of an update. Default: four, as far as the model and the budget allow."""
     micro_batch_tokens: Annotated[PositiveInt | None, UNKEYED] = None
     """Most tokens in a micro-batch. A longer row or group is checkpointed. Default: what the GPU's memory holds."""
     checkpoint_minutes: Annotated[NonNegativeFloat, UNKEYED] = 10.0

@@ -1,0 +1,66 @@
+"""A report as one HTML file that needs no network."""
+
+import base64
+import hashlib
+import io
+from importlib import resources
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mbt_runner.experiment import Experiment
+from mbt_runner.report.figures import draw
+from mbt_runner.report.grid import footnotes, grids
+from mbt_runner.report.html.browser import Browser
+from mbt_runner.report.html.rewrites import rewrites
+from mbt_runner.report.html.runs import MOST_ROWS, costs, curves, shown_cells, trade_offs
+from mbt_runner.report.panels import Panel, panels
+from mbt_runner.report.results import Results
+from mbt_stages.store import Store
+
+MAX_BYTES = 19_000_000
+_BROWSER = "<!--traces-->"
+_JINJA = Environment(
+    loader=PackageLoader(__name__, "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def _picture(own: list[Panel], bare: bool) -> str:
+    if not own:
+        return ""
+    draw(own, [svg := io.BytesIO()], bare)
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def as_html(store: Store, experiment: Experiment, bare: bool = False) -> str:
+    """The traces get what room the rest leaves."""
+    results, cells = Results(store, experiment), shown_cells(experiment)
+    first = cells[:MOST_ROWS]
+    tables = []
+    for result in results.report().results:
+        own = grids(result, bare)
+        notes = footnotes(result, own, "Bold is the best and underlined the second best")
+        figure = _picture(panels(result), bare) if len(result.rows) <= MOST_ROWS else ""
+        tables.append({"heading": result.heading, "grids": own, "notes": notes, "figure": figure})
+    script, style = (resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
+    steps, finished = experiment.wanted_keys(), store.finished()
+    page = _JINJA.get_template("page.html.jinja").render(
+        name=experiment.name,
+        steps=len(steps),
+        finished=len(finished & steps.keys()),
+        rows=len(cells),
+        most_rows=MOST_ROWS,
+        has_seeds=len({cell.seed for cell in experiment.cells}) > 1,
+        tables=tables,
+        trade_offs=_picture(trade_offs(results, experiment, first), bare),
+        curves=_picture(curves(store, experiment, first), True),
+        costs=costs(store, experiment, first),
+        rewrites=rewrites(store, experiment, first),
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return page.replace(_BROWSER, Browser(store, first).elements(MAX_BYTES - len(page.encode())))
