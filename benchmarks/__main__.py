@@ -23,6 +23,7 @@ SUITES = {
     "hand-off": "hand_off:hand_off",
     "commands": "commands:commands",
     "scale": "scale:scale",
+    "page": "scale:page",
 }
 
 

@@ -94,5 +94,24 @@ def scale(folder: Path, large: bool) -> Iterator[Figure]:
             detail = f"{seconds[1]:.1f} s against {seconds[0]:.1f} s"
             yield Figure(f"{name} at 10x, time", 10 * seconds[0] / seconds[1], 1 / _LINEAR, detail)
     yield Figure(
-        "The paper's whole report", 15 / seconds[0], 1, f"{seconds[0]:.1f} s of 15, with every format and figure"
+        "The paper's whole report", 15 / seconds[0], 1, f"{seconds[0]:.1f} s of 15, with every table and figure"
     )
+
+
+def _page(folder: Path, _: str) -> float:
+    began = time.perf_counter()
+    with (folder / "report.html").open("w") as file, redirect_stdout(file):
+        app(["report", "table1", "--store", str(folder), "--format", "html"], standalone_mode=False)
+    return time.perf_counter() - began
+
+
+def _to_page(folder: Path, times: int) -> None:
+    finished_store(folder, SPECS / "table1.yaml", ["metrics=[em, f1, llm, rrp]"], times)
+
+
+def page(folder: Path, large: bool) -> Iterator[Figure]:
+    for times in (1, 10)[: 1 + large]:
+        alone(_to_page, store := folder / str(times), times)
+        (took, memory), size = alone(_with_memory, _page, store, ""), (store / "report.html").stat().st_size / 1e6
+        yield Figure(f"Table 1 as HTML at {times}x, size", 20 / size, 1, f"{size:.1f} MB of 20, in {took:.1f} s")
+        yield Figure(f"Table 1 as HTML at {times}x, memory", 2 / memory, 1, f"{memory:.2f} GiB of 2")

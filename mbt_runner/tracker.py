@@ -17,6 +17,8 @@ from mbt_stages.tracking.receipts import Receipt, all_receipts, read_receipt, ti
 if TYPE_CHECKING:
     from mbt_stages.tracking.runs import Runs
 
+REPORTS = "mbt reports"
+"""Apart from the cells, whose experiment is the table."""
 _PERIOD_SECONDS = 2
 
 
@@ -66,7 +68,7 @@ def _send_report(runs: "Runs", store: Store, experiment: Experiment, identity: s
     page = as_html(store, experiment)
     path.unlink(missing_ok=True)  # an earlier run keeps its link to the earlier page
     path.write_text(page, encoding="utf-8")
-    run = runs.open(experiment.name, identity, "report", {})
+    run = runs.open(REPORTS, identity, experiment.name, {})
     runs.log(run, [], {"path": path})
     runs.attach(run, path)
     runs.client.set_terminated(run.info.run_id)

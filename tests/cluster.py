@@ -21,7 +21,7 @@ from mbt_k8s.errors import ClusterError
 from mbt_k8s.forward import Forward
 from mbt_runner.api import PORT, remote_lab
 from mbt_stages.store import Store
-from support import MBT_RUN, ROOT, compiled_for, eventually, lacking, mbt_run
+from support import PLAIN_MBT_RUN, ROOT, compiled_for, eventually, lacking, mbt_run
 
 CONTROLLER, JOBS = (f"app.kubernetes.io/component={name}" for name in ("controller", "job"))
 NO_MLFLOW = {"mlflow": {"external": {"url": "http://127.0.0.1:9"}}}
@@ -85,11 +85,11 @@ class Namespace:
         return {**os.environ, "KUBECONFIG": str(path)}
 
     def mbt_run(self, *arguments, user="ada"):
-        return mbt_run(*arguments, "-n", self.name, env=self.env_of(user) if user else self.env)
+        return mbt_run(*arguments, "-n", self.name, program=PLAIN_MBT_RUN, env=self.env_of(user) if user else self.env)
 
     @contextmanager
     def background(self, *arguments, user="ada"):
-        command, pipe = [MBT_RUN, *map(str, arguments), "-n", self.name], subprocess.PIPE
+        command, pipe = [PLAIN_MBT_RUN, *map(str, arguments), "-n", self.name], subprocess.PIPE
         with subprocess.Popen(command, env=self.env_of(user), stdout=pipe, stderr=pipe, text=True) as process:
             try:
                 yield process

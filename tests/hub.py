@@ -27,7 +27,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_POST = do_GET
 
     def serve(self, repo, commit, files, path):
-        name = path.rpartition("/")[2]
+        name = path.partition("/resolve/")[2].partition("/")[2]
         if "/resolve/" in path and name in files:
             self.server.downloads.update([name] * (self.command == "GET"))
             self.reply(200, files[name], ETag=hashlib.sha256(files[name]).hexdigest(), **{"X-Repo-Commit": commit})
@@ -37,7 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif "/resolve/" in path or "/tree/" in path:
             self.reply(404, b"", **{"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         else:
-            info = {"id": repo, "sha": commit, "cardData": CARD, "siblings": [{"rfilename": name} for name in files]}
+            info = {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            info |= {"cardData": CARD} if "README.md" in files else {}
             self.reply(200, json.dumps(info).encode())
 
     def reply(self, status, body, **headers):

@@ -32,6 +32,8 @@ from mbt_stages.worker import Worker
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
 MBT_RUN = str(Path(sys.executable).with_name("mbt-run"))
+PLAIN_MBT_RUN = os.environ.get("MBT_TEST_PLAIN", MBT_RUN)
+"""Of an install with no extra, where there is one."""
 NO_GPU = Capacity.alike(0, 0)
 EIGHT_GPUS = Capacity.alike(8, 80)
 
@@ -80,8 +82,21 @@ grpo: {{steps: 2, batch_size: 4, update_size: 2, group_size: 8, max_tokens: 12}}
     return folder / "toy.yaml"
 
 
-def mbt_run(*arguments, **options):
-    return subprocess.run([MBT_RUN, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+def small(toy_spec, scale, teacher=True):
+    """The settings that shrink another spec to the toy's models, data and training."""
+    toy = load_spec(toy_spec).spec.model_dump(exclude_unset=True)
+    model = toy.pop("students")["toy"]
+    toy |= {
+        "students": {scale: model},
+        "judge": {**model, "context": None},
+        "teacher": {**toy["teacher"], "context": None, "temperature": 1},
+    }
+    left = {"name", "methods", *(() if teacher else ("teacher", "judge"))}
+    return [f"{name}={json.dumps(value)}" for name, value in toy.items() if name not in left]
+
+
+def mbt_run(*arguments, program=MBT_RUN, **options):
+    return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
 
 
 def eventually(look, seconds=120, pause=0.05):

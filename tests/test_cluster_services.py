@@ -16,6 +16,7 @@ import psutil
 import psycopg
 from mlflow import MlflowClient
 
+import endpoint
 from cluster import merged
 from hub import serving
 from support import eventually, free_port, lacking
@@ -83,34 +84,46 @@ def logs_and_manifests(space):
 def test_models_download_once_without_a_gpu_runs_reach_each_mlflow_and_no_secret_leaks(
     empty, toy_spec, toy_model, tmp_path, monkeypatch
 ):
-    token, database_password, login = (secrets.token_hex(8) for _ in range(3))
+    token, database_password, login, key = (secrets.token_hex(8) for _ in range(4))
     model = {"c" * 40: {path.name: path.read_bytes() for path in toy_model.iterdir()}}
     address, shown = empty.node_address, ""
-    with serving({"lab/toy": model}, address, token) as hub, postgres(address, database_password) as uri:
+    with (
+        serving({"lab/toy": model}, address, token) as hub,
+        postgres(address, database_password) as uri,
+        endpoint.serving(address=address) as hosted,
+    ):
         for name, *values in [  # as if from files, with their line breaks
             ("hub", f"token={token}\n"),
+            ("hosted", f"token={key}\n"),
             ("database", f"uri={uri}\n"),
             ("login", "MLFLOW_TRACKING_USERNAME=admin", f"MLFLOW_TRACKING_PASSWORD={login}\n"),
         ]:
             empty.call("kubectl", "create", "secret", "generic", name, *(f"--from-literal={value}" for value in values))
-        empty.values = merged(empty.values, {"site": {"hub": {"endpoint": hub.url, "tokenSecret": "hub"}}})
+        offer = {"env": "LAB_KEY", "secret": "hosted", "endpoint": hosted.url}
+        site = {"hub": {"endpoint": hub.url, "tokenSecret": "hub"}, "apiKeys": [offer]}
+        empty.values = merged(empty.values, {"site": site})
         empty.install({"mlflow": {"postgresSecret": "database"}})
 
-        settings = ["--runtime", "kubernetes", "--set", "students.toy.model=lab/toy", "--set", "methods=[base]"]
+        settings = ["--runtime", "kubernetes", "--set", "students.toy.model=lab/toy", "--set"]
+        settings += [f"methods=[base, {{model: {{model: big, endpoint: '{hosted.url}', api_key_env: LAB_KEY}}}}]"]
         tokens_by_gpus = set()
         with empty.background("apply", toy_spec, *settings) as apply:
             while apply.poll() is None:
                 for job in (jobs := empty.jobs()):
                     [container] = job["spec"]["template"]["spec"]["containers"]
                     tokens_by_gpus.add(
-                        ("nvidia.com/gpu" in container["resources"]["limits"], "HF_TOKEN" in str(container))
+                        (
+                            "nvidia.com/gpu" in container["resources"]["limits"],
+                            *(name in str(container) for name in ("HF_TOKEN", "LAB_KEY")),
+                        )
                     )
                 shown += json.dumps(jobs)
                 with suppress(subprocess.TimeoutExpired):
                     apply.wait(1)
             shown += apply.stdout.read() + apply.stderr.read()
         assert apply.returncode == 0, shown[-2000:]
-        assert tokens_by_gpus == {(False, False), (False, True), (True, False)}
+        assert tokens_by_gpus == {(0, 0, 0), (0, 1, 0), (0, 0, 1), (1, 0, 0)}
+        assert [sent for _, sent, _ in hosted.asked] == [f"Bearer {key}"] * (1 + 12)
         assert hub.downloads == Counter(model["c" * 40].keys())
         assert "toy base" in tables_of(uri)
         shown += tables_of(uri) + logs_and_manifests(empty)
@@ -125,11 +138,13 @@ def test_models_download_once_without_a_gpu_runs_reach_each_mlflow_and_no_secret
             monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "admin")
             monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", login)
             client = MlflowClient(url)
-            [cell] = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
+            [cell] = client.search_runs([client.get_experiment_by_name("toy").experiment_id], "params.method = 'base'")
             assert "test/em" in cell.data.metrics
             uploaded = client.list_artifacts(cell.data.tags["step.toy/base/test/answer"])
             assert {item.path for item in uploaded} == {"manifest.json", "samples.md"}
             shown += str(cell) + logs_and_manifests(empty)
 
     stored = b"".join(path.read_bytes() for path in empty.store.root.rglob("*") if path.is_file())
-    assert [secret for secret in (token, database_password, login) if secret.encode() in stored + shown.encode()] == []
+    assert [
+        secret for secret in (token, database_password, login, key) if secret.encode() in stored + shown.encode()
+    ] == []

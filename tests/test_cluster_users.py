@@ -1,10 +1,16 @@
 """What users who have only the chart's Role can do, and cannot do to each other or to the cluster."""
 
 import csv
+import shutil
 import subprocess
+from pathlib import Path
 
+import pytest
+
+from mbt_stages.files import read_lines
+from mbt_stages.store import CHECKPOINT, METRICS
 from models import STUDENT
-from support import eventually
+from support import SPECS, eventually
 
 ON_CLUSTER = ["--runtime", "kubernetes"]
 
@@ -82,6 +88,34 @@ def test_two_users_share_steps_and_neither_stops_the_other(lab, faults, toy_spec
     shared_key = next(step.key for step in lab.api.status("toy").steps if step.stage == "generate")
     assert [step.key for job in lab.store.jobs() for step in job.steps].count(shared_key) == 1
     assert lab.api.status("toy").state == "finished"
+
+
+def test_editing_a_reward_reruns_only_grpo_and_what_follows_and_the_results_come_out(lab, toy_spec, tmp_path):
+    reward = Path(shutil.copy(SPECS / "examples/reward.py", tmp_path))
+    spec = [toy_spec, *ON_CLUSTER, "--set=methods=[mbt-s]", f"--set=grpo.reward={reward}:short_and_right"]
+
+    def apply(penalty):
+        before, result = lab.store.finished(), lab.mbt_run("apply", *spec)
+        assert result.returncode == 0, result.stderr
+        [cell] = lab.api.experiment("toy").cells
+        [*_, last] = (
+            p["values"] for p in read_lines([lab.store.step(cell.checkpoint) / METRICS]) if "f1" in p["values"]
+        )
+        assert last["reward"] == pytest.approx(last["f1"] - penalty * last["tokens"])
+        return sorted(key.partition("-")[0] for key in lab.store.finished() - before), cell
+
+    apply(0.002)
+    reward.write_text(reward.read_text().replace("0.002", "0.05"))
+    stages, cell = apply(0.05)
+    assert stages == ["check", "generate", "grpo", "score"]
+
+    assert lab.mbt_run("export", "toy", "--out", tmp_path / "out").returncode == 0
+    for path in (lab.store.step(cell.checkpoint) / CHECKPOINT).iterdir():
+        assert (tmp_path / "out" / path.name).read_bytes() == path.read_bytes()
+    logged = {path.read_text() for path in (lab.store.root / "mlflow/artifacts").rglob("report.html")}
+    for page in (lab.mbt_run("report", "toy", "--format", "html").stdout, *logged):
+        assert 'id="question-0-0"' in page
+    assert (lab.store.root / "experiments/toy/report.html").read_text() in logged
 
 
 def test_a_model_may_not_run_its_own_code_by_default(lab, toy_spec):

@@ -1,5 +1,6 @@
 """The conformance suite: every engine passes the same tests, on a real model."""
 
+import json
 import os
 import re
 import shlex
@@ -17,14 +18,17 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+from mbt_runner.compiler.builder import loaded_as
+from mbt_runner.spec.models import ModelSpec
 from mbt_stages.chat import Chat
-from mbt_stages.engines import open_engine
+from mbt_stages.engines import open_endpoint, open_engine
 from mbt_stages.engines.interface import PROMPT_TOO_LONG, Request, Sampling
 from mbt_stages.engines.loops import continued
 from mbt_stages.engines.sequences import sample
 from mbt_stages.engines.transformers import TransformersEngine
 from mbt_stages.model import EngineOptions, Model, Weights
 from mbt_stages.rubrics import RUBRICS
+from support import SPECS, Bench, small
 
 CONTEXT = 1024
 GREEDY = Sampling(temperature=0.0, max_tokens=24)
@@ -67,10 +71,37 @@ def opened(request, name):
             yield made
 
 
-@pytest.fixture(scope="module", params=["transformers", "vllm"])
-def engine(request):
-    with opened(request, request.param) as made:
+@pytest.fixture(scope="module")
+def vllm(request):
+    with opened(request, "vllm") as made:
         yield made
+
+
+@pytest.fixture
+def served(vllm, folder, monkeypatch):
+    """The same `vllm serve`, as a spec names a server of someone else's."""
+    monkeypatch.setenv("TEACHER_API_KEY", vllm._client.api_key)
+    return {"model": str(folder), "endpoint": str(vllm._client.base_url), "api_key_env": "TEACHER_API_KEY"}
+
+
+@pytest.fixture
+def endpoint(served):
+    with open_endpoint(loaded_as(ModelSpec(**served), Weights(name="", size=0)).endpoint) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def transformers(request):
+    with opened(request, "transformers") as made:
+        yield made
+
+
+@pytest.fixture(params=["transformers", "vllm", "endpoint"])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+with_tokens = pytest.mark.parametrize("engine", ["transformers", "vllm"], indirect=True)
 
 
 def user(text):
@@ -119,10 +150,32 @@ def test_constrained_output_fits_each_requests_own_form(engine, rubric):
 
 
 def test_reasoning_is_kept_apart_from_the_final_message(engine):
-    unclosed, closed = ask(engine, [f"{STORY} [think]", "Repeat. [echo]"], Sampling(temperature=0.0, max_tokens=5))
-    assert unclosed.reasoning
-    assert not unclosed.final
+    [closed] = ask(engine, ["Repeat. [echo]"], Sampling(temperature=0.0, max_tokens=5))
     assert (closed.reasoning, closed.final) == ("a", "b")
+
+
+@with_tokens
+def test_reasoning_that_the_template_opened_is_no_final_message(engine):
+    [unclosed] = ask(engine, [f"{STORY} [think]"], Sampling(temperature=0.0, max_tokens=5))
+    assert (bool(unclosed.reasoning), unclosed.final) == (True, "")
+
+
+def test_the_hosted_teacher_example_runs_against_vllm_serve(served, toy_spec, tmp_path):
+    (tmp_path / "ask.jinja").write_text(f"{CAPITAL}{{{{ question[:0] }}}}")
+    (tmp_path / "again.jinja").write_text(f"{CAPITAL}{{{{ draft[:0] }}}}")
+    own = [f"{role}={json.dumps(served | {'max_tokens': 24})}" for role in ("teacher", "judge")]
+    own += [f"prompts.{name}={tmp_path}/ask.jinja" for name in ("synthesize", "solve")]
+    own += [f"prompts.rewrite={tmp_path}/again.jinja", "teacher.temperature=0", "datasets.train.limit=4"]
+    changes = small(toy_spec, "0.6b", teacher=False)
+    bench = Bench(tmp_path / "store", SPECS / "examples/hosted-teacher.yaml", *changes, *own).run()
+    assert {row["reasoning"] for row in bench.rows("mbt-r/select")} == {"The capital of France is Paris."}
+    [result] = bench.report().results
+    steps = [step for step in bench.experiment.steps.values() if step.endpoint]
+    written = [row for step in steps if step.stage == "generate" for row in bench.store.rows(step.key)]
+    [(prompt, output)] = re.findall(r"used ([\d,]+) prompt and ([\d,]+) output tokens", str(result.notes))
+    assert int(prompt.replace(",", "")) > sum(row["prompt_tokens"] for row in written) > 0
+    assert int(output.replace(",", "")) > sum(row["tokens"] for row in written) > 0
+    assert ([row.values["test"]["llm"].n for row in result.rows], {step.gpus for step in steps}) == ([12] * 3, {0})
 
 
 @pytest.mark.parametrize("max_tokens", [CONTEXT - 10, 32768])
@@ -140,6 +193,7 @@ def test_more_requests_than_fit_one_batch(engine):
     assert {completion.tokens for completion in ask(engine, [STORY] * 40, Sampling(max_tokens=1))} == {1}
 
 
+@with_tokens
 def test_a_loop_is_written_to_the_cap_in_few_passes(engine, monkeypatch):
     skipped = []
 
@@ -155,6 +209,7 @@ def test_a_loop_is_written_to_the_cap_in_few_passes(engine, monkeypatch):
     assert 500 < sum(skipped) < 700
 
 
+@with_tokens
 def test_a_wrong_guess_at_a_loop_changes_nothing(engine, monkeypatch):
     sampling = Sampling(temperature=0.0, max_tokens=280)
     for module in ("packed", "vllm_loops"):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from functools import partial
@@ -33,9 +34,15 @@ COMMITS = {
 }
 
 
+TEXT_FILES = {
+    "test.csv": b"question,answer\nWhich agent?,007\nWhich continent?,NA\n",
+    "more/dates.jsonl": b'{"question": "When?", "answer": "1999-01-02"}',
+}
+
+
 @pytest.fixture
 def hub(toy_spec, tmp_path):
-    with serving({"lab/qa": COMMITS}) as server:
+    with serving({"lab/qa": COMMITS, "lab/text": {"c" * 40: TEXT_FILES}}) as server:
         env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         env |= {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hf")}
         env |= {"HF_HUB_DISABLE_XET": "1", "HF_DATASETS_OFFLINE": "0"}
@@ -76,6 +83,18 @@ def test_what_the_hub_lacks_gets_one_message(hub, change, message):
     result = hub.run("apply", "--set", change)
     assert (result.returncode, result.stderr.count(message)) == (1, 1), result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "answers"), [("split: test", ["007", "NA"]), ("file: more/dates.jsonl", ["1999-01-02"])]
+)
+def test_text_files_on_the_hub_are_read_as_local_ones_are(hub, source, answers):
+    result = hub.run("preview", "--set", "datasets.test=null", "--set", f"datasets.test={{hub: lab/text, {source}}}")
+    assert re.findall("Accepted: (.*)", result.stdout) == answers, result.stderr
+
+
+def test_preview_streams_a_parquet_dataset(hub):
+    assert "Question 1. Accepted: yes" in hub.run("preview").stdout
 
 
 def test_an_offline_cache_serves_a_dataset_that_the_hubs_own_command_fetched(hub, tmp_path):

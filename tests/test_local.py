@@ -19,7 +19,8 @@ from support import MBT_RUN, SPECS, Bench, eventually, free_port, mbt_run, weigh
 
 def test_the_demo_trains_models_that_answer_unseen_questions_and_runs_nothing_twice(small_model, tmp_path):
     downloaded(JUDGE)
-    first = mbt_run("apply", SPECS / "demo.yaml", cwd=tmp_path)
+    assert mbt_run("init", cwd=tmp_path).returncode == 0
+    first = mbt_run("apply", "specs/demo.yaml", cwd=tmp_path)
     assert first.returncode == 0, first.stderr
     assert "No answer" in first.stdout
     rows = csv.DictReader(mbt_run("report", SPECS / "demo.yaml", "--format", "csv", cwd=tmp_path).stdout.splitlines())
@@ -43,7 +44,7 @@ def test_the_demo_trains_models_that_answer_unseen_questions_and_runs_nothing_tw
     jobs = store.jobs()
     again = mbt_run("apply", SPECS / "demo.yaml", cwd=tmp_path)
     assert (again.returncode, again.stdout, store.jobs()) == (0, first.stdout, jobs)
-    assert again.stderr == "demo: 21 steps reused, 0 to run\n"
+    assert again.stderr == "demo: 21 steps reused, 0 to run\n" + first.stderr.splitlines(keepends=True)[-1]
 
 
 def test_ctrl_c_and_kill_9_lose_nothing_and_leave_no_process(toy_spec, tmp_path):

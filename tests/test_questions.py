@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mbt_stages.data_files import read_rows
-from mbt_stages.questions import to_questions
 
+from mbt_stages.data.questions import to_questions
+from mbt_stages.data.records import as_records, format_of, read_records
 from mbt_stages.errors import UserError
 from mbt_stages.prompts import Conversation, Turn, built_in
 from mbt_stages.stages.load import sample
@@ -17,7 +17,11 @@ ROW = {"_id": "a", "question": "Who?", "answer": "Ann", "context": [["T", ["One.
 
 
 def load(path):
-    return list(to_questions(read_rows(path, path.suffix, path.name), path.name))
+    return list(to_questions(read_records(path, format_of(path.name), path.name), path.name))
+
+
+def read_rows(path, suffix, name):
+    return (record.fields for record in read_records(path, suffix, name))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +59,7 @@ def test_the_hub_layout_in_parquet_gives_the_same_questions(shared, tmp_path, fi
 
 
 def test_the_student_sees_one_passage_a_line_and_users_text_stays_text():
-    [question] = to_questions([{**ROW, "question": "{{ 7 * 7 }} & <b>?"}], "rows")
+    [question] = to_questions(as_records([(1, {**ROW, "question": "{{ 7 * 7 }} & <b>?"})], "rows"), "rows")
     [message] = Conversation.of(Turn(role="user", template=built_in("student"))).messages(question)
     assert message["content"].endswith(
         "\n\nDocument [0] (Title: T) One. Two lines.\nDocument [1] (Title: U) Three.\n\nQuestion: {{ 7 * 7 }} & <b>?"
@@ -84,12 +88,12 @@ def test_arrays_and_lines_as_people_save_them_give_the_same_rows(tmp_path_factor
 @pytest.mark.parametrize(
     ("second_line", "message"),
     [
-        (json.dumps(ROW), "rows.jsonl, row 2: its id 'a' is also that of row 1"),
-        (json.dumps({**ROW, "_id": "b", "answer": None}), "row 2: it has no `answer`"),
-        (json.dumps({**ROW, "_id": "b", "answer": " "}), "row 2: its `answer` is empty"),
-        (json.dumps({**ROW, "_id": "b", "answer": ["x"]}), "row 2: `answer` must be text"),
-        (json.dumps({**ROW, "_id": "b", "context": "text"}), "row 2: its passages are in no known layout"),
-        (json.dumps({**ROW, "_id": "b", "context": ["ab"]}), "row 2: its passages are in no known layout"),
+        (json.dumps(ROW), "rows.jsonl, row 2: its id 'a' is the same as in row 1"),
+        (json.dumps({**ROW, "_id": "b", "answer": None}), "row 2: it has no answer"),
+        (json.dumps({**ROW, "_id": "b", "answer": " "}), "row 2: it has no answer"),
+        (json.dumps({**ROW, "_id": "b", "question": ["x"]}), "row 2: `question` must be text"),
+        (json.dumps({**ROW, "_id": "b", "context": [{"a": "b"}]}), "row 2: the passages in `context` have the keys a"),
+        (json.dumps({**ROW, "_id": "b", "context": [["a", "b", "c"]]}), "row 2: a passage in `context` must be text"),
         (json.dumps(ROW)[:30], "rows.jsonl, line 2: not valid JSON"),
         ('"text"', "row 2: expected an object"),
     ],
@@ -105,7 +109,7 @@ def test_json_is_read_the_same_through_any_window(tmp_path_factory, texts, layou
     rows, path = [{"a": text} for text in texts], tmp_path_factory.mktemp("rows") / "rows.json"
     text = "\n".join(map(json.dumps, rows)) if layout == "lines" else json.dumps(rows, indent=layout)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mbt_stages.data_files._LONGEST_ROW", window)
+        patch.setattr("mbt_stages.data.json_text.LONGEST_ROW", window)
         path.write_text(text)
         assert list(read_rows(path, ".json", "f")) == rows
         path.write_text(f"{text}\n{{oops")

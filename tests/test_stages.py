@@ -110,6 +110,8 @@ def test_mbt_r_is_one_conversation_over_every_draft_right_or_wrong(scripted):
         "reasoning": "rewrite of train3.",
         "final": "<answer>yes</answer>",
         "leak": None,
+        "cut_off": False,
+        "tokens": None,
     }
     assert bench.store.manifest(bench.step("/select").key).summary.dropped == {"cut off": 1}
 
@@ -119,14 +121,15 @@ def test_rs_keeps_exact_matches_with_their_own_words(scripted):
     bench, _ = scripted(student_and_judge, *changes)
     traces = bench.run(bench.step("/select").key).rows("/select")
     assert traces == [
-        {"id": f"test{i}", "reasoning": "hmm", "final": RIGHT["final"], "leak": None} for i in range(7, 12)
+        {"id": f"test{i}", "reasoning": "hmm", "final": RIGHT["final"], "leak": None, "cut_off": False, "tokens": 10}
+        for i in range(7, 12)
     ]
     dropped = {"cut off": 2, "no answer": 1, "empty": 1, "wrong answer": 2, "not generated": 1}
     assert bench.store.manifest(bench.step("/select").key).summary.dropped == dropped
 
 
 def test_a_template_cannot_reach_outside_its_sandbox(scripted, tmp_path):
-    (tmp_path / "student.jinja").write_text("{{ question.__class__.__mro__ }}")
+    (tmp_path / "student.jinja").write_text("{{ question.__class__.__mro__ if 'maybe' in question }}")
     bench, script = scripted(None)
     with pytest.raises(UserError, match="A prompt template failed on question test0"):
         generate.run(*bench.attempt("base/test/answer", engine=script))

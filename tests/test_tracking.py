@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowException
@@ -53,6 +54,10 @@ def test_cells_and_steps_reach_mlflow_once_and_after_an_outage(toy_spec, tmp_pat
     tracker.send(other.store, other.experiment)
     assert runs_of(client, "other")["toy mbt-s-sft"].data.tags["step.toy/mbt-s-sft/sft"] == sft.info.run_id
     assert len(client.search_runs([sft.info.experiment_id])) == len(steps)
+    reports = client.search_runs([client.get_experiment_by_name(tracker.REPORTS).experiment_id])
+    assert [run.info.run_name for run in reports] == ["other", "toy"]
+    page = Path(client.download_artifacts(reports[1].info.run_id, "report.html", str(tmp_path))).read_text()
+    assert "<title>toy</title>" in page
 
 
 def test_a_changed_param_a_deleted_run_and_a_deleted_experiment_stop_nothing(toy_spec, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from conftest import downloaded
 from mbt_runner.recipes import RECIPES
 from mbt_runner.report.metrics import METRICS
+from mbt_stages.phases import PHASE_COLUMNS
 from models import JUDGE, LLMLINGUA, STUDENT
 from support import ROOT, Bench, lacking, mbt_run, read_jsonl, write_jsonl
 
@@ -46,7 +47,7 @@ def out(shared, tmp_path_factory):
     paths = {name: write_jsonl(folder / f"{name}.jsonl", rows) for name, rows in easy_rows(shared / "data").items()}
     bench = Bench(folder / ".mbt", SPEC, *(f"datasets.{name}.path={path}" for name, path in paths.items())).run()
     assert not bench.failures()
-    result = mbt_run("report", "all", "--out", "out", cwd=folder)
+    result = mbt_run("report", "all", "--out", "out", "--format", "html", cwd=folder)
     assert result.returncode == 0, result.stderr
     return folder / "out"
 
@@ -56,7 +57,7 @@ def test_every_method_and_metric_has_a_value_inside_its_interval(out):
     with (out / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert {row["method"] for row in rows} >= set(RECIPES)
-    assert {row["metric"] for row in rows} == set(METRICS)
+    assert {row["metric"] for row in rows} == METRICS.keys() - PHASE_COLUMNS[5:]
     assert all(float(row["low"]) <= float(row["value"]) <= float(row["high"]) for row in rows)
     assert not any(row["paper"] for row in rows)
     assert len({tuple(row.values())[:4] for row in rows if row["metric"] == "em"}) == 3 * (3 * 11 + 6) + 1
@@ -68,6 +69,7 @@ def test_every_table_and_figure_comes_out(out):
         assert (out / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (out / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
     assert (out / "report.md").read_text().count("\n## ") + 1 == len(TABLES + FIGURES)
+    assert (out / "report.html").read_text().count("<img ") == len(list(out.glob("figures/*.png"))) + 2
 
 
 def test_the_latex_compiles(out):

@@ -19,7 +19,6 @@ from mbt_runner.report.files import as_csv, write_folder
 from mbt_runner.report.latex import as_latex
 from mbt_runner.report.markdown import as_markdown
 from mbt_runner.report.model import Report
-from mbt_runner.report.panels import panels
 from mbt_runner.report.terminal import print_report
 from mbt_runner.spec.load import SMOKE_SUFFIX, LoadedSpec
 from mbt_runner.spec.narrow import narrow
@@ -28,8 +27,8 @@ from mbt_stages.errors import UserError
 
 def print_tables(report: Report, bare: bool = False) -> None:
     print_report(report, out, bare)
-    if any(map(panels, report.results)):
-        say(f"`mbt-run report {report.name} --out DIR` draws the figures.")
+    if report.results:
+        say(f"`mbt-run report {report.name} --format html` has the figures and the traces.")
 
 
 def print_examples(examples: list[Example]) -> None:
@@ -65,7 +64,7 @@ def report(
     spec: Target,
     form: Annotated[Literal["table", "csv", "markdown", "latex", "html"], Option("--format")] = "table",
     folder: Annotated[
-        Path | None, Option("--out", metavar="DIR", help="Write every format, and the figures as PDF and PNG, here.")
+        Path | None, Option("--out", metavar="DIR", help="Write CSV, Markdown, LaTeX and the figures here.")
     ] = None,
     bare: Annotated[bool, Option("--bare", help="Leave out intervals and all else that the paper lacks.")] = False,
 ) -> None:
@@ -80,16 +79,16 @@ def report(
     if name.endswith(SMOKE_SUFFIX):
         say("This is a smoke run, not a result.", "yellow")
         folder = folder and folder / "smoke"
-    page = lab.page(experiment, bare).encode() if folder or form == "html" else b""
     if form == "html" and not folder:
-        _print_page(page, name)
+        _print_page(lab.page(experiment, bare).encode(), name)
         return
     found = lab.report(experiment)
     if folder:
         figures = write_folder(found, folder, bare)
-        (folder / "report.html").write_bytes(page)
-        drawn = f", and {len(figures)} files in figures/" if figures else ""
-        say(f"Wrote to {folder}: report.html, results.csv, report.md, report.tex, tables/{drawn}")
+        if form == "html":
+            (folder / "report.html").write_text(lab.page(experiment, bare), encoding="utf-8")
+        files = "report.html, " * (form == "html") + "results.csv, report.md, report.tex, tables/"
+        say(f"Wrote to {folder}: {files}" + (f", and {len(figures)} files in figures/" if figures else ""))
     if form == "csv":
         print(as_csv(found), end="")
     elif form in ("latex", "markdown"):
