@@ -35,6 +35,8 @@ _COLOURS = {
     "mbt-r-sft": "#9990c4",
     "mbt-r": "#332288",
 }
+_SPARE = ("rs", "direct-r", "distill+grpo", "prompt", "tokenskip", "distill-r", "grpo", "mbt-s", "mbt-r", "limopro")
+"""Whose colours other rows take first, so that neighbours differ most."""
 _MARKERS = "osv^DPX<>h*"
 _INCLUSIVE, _EXCLUSIVE = "#cc6677", "#dddddd"
 _PAPER: dict[str, Any] = {"marker": "D", "markersize": 3, "color": "black", "markerfacecolor": "white", "linestyle": ""}
@@ -58,18 +60,20 @@ class _Look(NamedTuple):
 
 
 class _Painter:
-    def __init__(self, panels: list[Panel], bare: bool) -> None:
+    def __init__(self, panels: list[Panel], bare: bool, others: Sequence[str]) -> None:
         self._bare = bare
         planes = [method for panel in panels if isinstance(panel, Plane) for method in panel.values]
         bars = [method for panel in panels if isinstance(panel, Bars) for _, method in panel.values]
         lines = [method for panel in panels if isinstance(panel, Curves) for method in panel.values]
-        methods = dict.fromkeys(planes + bars + lines)
-        spare = cycle([colour for method, colour in _COLOURS.items() if method not in methods] or ["black"])
+        drawn = dict.fromkeys(planes + bars + lines)
+        methods = dict.fromkeys(others) | drawn
+        spare = cycle([_COLOURS[method] for method in _SPARE if method not in methods] or ["black"])
         colours = (_COLOURS.get(method) or next(spare) for method in methods)
         self._looks = dict(zip(methods, map(_Look, colours, cycle(_MARKERS)), strict=True))
         self.legend: dict[str, Any] = {
             method: Line2D([], [], color=look.colour, marker=look.marker if planes else "s", linestyle="", markersize=7)
             for method, look in self._looks.items()
+            if method in drawn
         }
         self.has_paper = False
 
@@ -93,6 +97,7 @@ class _Painter:
                 axes.plot([x.low, x.high], [y.value] * 2, [x.value] * 2, [y.low, y.high], color=colour, linewidth=1)
             axes.plot(x.value, y.value, color=colour, marker=marker, markersize=7, markeredgecolor="white", zorder=3)
         axes.set(xlabel=panel.x, ylabel=panel.y)
+        axes.locator_params("x", nbins=5)
         axes.grid()
         for (low, high), set_limits in ((axes.get_xlim(), axes.set_xlim), (axes.get_ylim(), axes.set_ylim)):
             if panel.of_shares:
@@ -138,8 +143,9 @@ def _height(panel: Panel) -> float:
     return 0.9 + 0.55 * min(len(panel.values), 40) if isinstance(panel, Errors) else 2.9
 
 
-def draw(panels: list[Panel], files: Sequence[Path | BinaryIO], bare: bool) -> None:
-    rows, painter = _rows(panels), _Painter(panels, bare)
+def draw(panels: list[Panel], files: Sequence[Path | BinaryIO], bare: bool, methods: Sequence[str] = ()) -> None:
+    """Figures that are given the same `methods` draw each of them alike."""
+    rows, painter = _rows(panels), _Painter(panels, bare, methods)
     heights, columns = [max(map(_height, row)) for row in rows], max(map(len, rows))
     width = max(3.5 * columns, 5.5)
     with _DRAWING, matplotlib.rc_context(_STYLE):

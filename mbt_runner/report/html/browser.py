@@ -67,7 +67,7 @@ class Browser:
         order = order[: np.searchsorted(np.cumsum(tokens[order]), _TOKENS_A_BYTE * room) + 1]
         ids = table["id"].take(order).to_pylist()
         questions = rows_of(self._store, key, ids)
-        details = [outputs.details(questions) for _, outputs in rows]
+        details = [outputs.details(ids) for _, outputs in rows]
 
         index: dict[str, Any] = {
             "rows": [{"scale": cell.scale, "method": cell.method, **outputs.basis} for cell, outputs in rows],
@@ -76,7 +76,7 @@ class Browser:
         room, listed, parts = room - len(_element("", index)), [], []
         for place, identifier in zip(order.tolist(), ids, strict=True):
             question = questions[identifier]
-            part = _element(f"question-{number}-{place}", {**question, "outputs": [own[identifier] for own in details]})
+            part = _element(f"question-{number}-{place}", {**question, "outputs": [own(question) for own in details]})
             entry = [place, question["question"][:_LISTED_CHARACTERS], identifier[:_LISTED_CHARACTERS]]
             if (room := room - len(part) - 2 * len(json.dumps(entry))) < 0:
                 break

@@ -1,7 +1,7 @@
 """One cell's outputs on one dataset, as the trace browser shows them."""
 
 import json
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from mbt_stages.traces import paragraphs, trace_and_final
 RIGHT, LOST, DEGENERATE, UNKNOWN = 1, 2, 4, 8
 """Bits of a question's flag, which page.js reads too."""
 _REACHED = r'"reached"\s*:\s*[1-9]'
+_SHOWN = ("output", "score", "rrp", "mqi")
 _CLOSED = ("yes", "no")
 """Nearly every trace has these as a substring."""
 
@@ -29,7 +30,7 @@ def rows_of(store: Store, key: str, ids: Collection[str]) -> dict[str, Row]:
     found: dict[str, Row] = {}
     wanted = pa.array(ids, pa.string())
     with pq.ParquetFile(store.step(key) / ROWS) as file:
-        for batch in file.iter_batches(256):
+        for batch in file.iter_batches(1024):
             found |= {row["id"]: row for row in batch.filter(pc.is_in(batch["id"], wanted)).to_pylist()}
             if len(found) == len(ids):
                 break
@@ -82,13 +83,11 @@ class Outputs:
         flags = RIGHT * right + LOST * (had & known & ~right) + DEGENERATE * degenerate + UNKNOWN * ~known
         return np.asarray(flags, np.uint8)
 
-    def details(self, questions: dict[str, Row]) -> dict[str, Row]:
-        keys: dict[str, str] = {"output": self.evaluation.outputs, "score": self.evaluation.score, **self._judges}
-        read = {name: rows_of(self.store, key, questions.keys()) for name, key in keys.items()}
-        return {
-            identifier: _detail(question, {name: rows.get(identifier, {}) for name, rows in read.items()})
-            for identifier, question in questions.items()
-        }
+    def details(self, ids: Collection[str]) -> Callable[[Row], Row]:
+        """Reads these questions' rows, and returns what lays one out."""
+        keys = {"output": self.evaluation.outputs, "score": self.evaluation.score, **self._judges}
+        read = {name: rows_of(self.store, key, ids) for name, key in keys.items() if name in _SHOWN}
+        return lambda question: _detail(question, {name: rows.get(question["id"], {}) for name, rows in read.items()})
 
 
 def _detail(question: Row, rows: dict[str, Row]) -> Row:

@@ -44,7 +44,7 @@ function countText(filter, listed) {
   for (let place = 0; place < total; place++) matching += Boolean(FILTERS[filter](place));
   const parts = [filter === "all" ? `${number(total)} questions.` : `${number(matching)} of ${number(total)} questions match.`];
   if (held < total) parts.push(`This file holds a sample of ${number(held)}, in which failures are over-represented.`);
-  if (listed < matching) parts.push(`Listed: ${number(listed)}.`);
+  if (listed < (filter === "all" ? held : matching)) parts.push(`Listed: ${number(listed)}.`);
   if (filter === "lost") {
     const byText = shown.some((row) => dataset.rows[row].had === "text");
     const how = byText ? "its text holds the gold answer (yes/no questions are left out)" : "a judge found the answer in it";
@@ -106,6 +106,18 @@ function trace(output) {
   return element;
 }
 
+// A long trace scrolls, so this bar shows all of it at once.
+function outline(output) {
+  const parts = output.paragraphs.flatMap((text, index) => {
+    const part = make("span", output.labels[index]);
+    part.style.flex = text.length;
+    return index + 1 === output.reached ? [part, make("span", "mark")] : [part];
+  });
+  const bar = make("div", "outline", ...parts);
+  bar.title = "The whole trace, and where it reaches the answer";
+  return bar;
+}
+
 function heading(question) {
   const passages = question.passages.map((p) => make("p", "", p.title && make("b", "", `${p.title}. `), p.text));
   const aliases = question.aliases.length && ` (also: ${question.aliases.join("; ")})`;
@@ -125,7 +137,7 @@ async function showQuestion() {
     const output = question.outputs[row];
     const header = make("header", "", chooser(column), make("div", "", ...badges(row, Number(place), output)));
     const ending = make("footer", "", output.final, !output.prediction && make("div", "note", "No answer."));
-    return make("article", "", header, trace(output), ending);
+    return make("article", "", header, output.labels && outline(output), trace(output), ending);
   });
   const focused = document.activeElement.ariaLabel;
   byId("question").replaceChildren(...(question ? heading(question) : [make("p", "note", "No question to show.")]));
