@@ -38,7 +38,7 @@ def _texts() -> pa.Array:
 
 def _text_columns(step: Step, rows: int, random: np.random.Generator) -> dict[str, Any]:
     texts = _texts().take(random.integers(_TEXTS, size=rows))
-    if step.stage == "generate":
+    if step.stage in ("generate", "select"):
         ending = {"final": np.full(rows, "<answer>x</answer>"), "cut_off": np.full(rows, False)}
         return {"reasoning": texts, **ending, "tokens": np.full(rows, 700), "error": pa.nulls(rows, pa.string())}
     passages = pa.ListArray.from_arrays(
@@ -86,6 +86,8 @@ def finished_store(root: Path, spec: Path, settings: list[str], times: float = 1
     Records(store).save(experiment, getpass.getuser(), force=False)
     evaluations = [evaluation for cell in experiment.cells for evaluation in cell.evaluations.values()]
     read = {key for evaluation in evaluations for key in (evaluation.questions, evaluation.outputs, *evaluation.ends)}
+    selects = [step for step in experiment.steps.values() if step.stage == "select"]
+    read |= {step.key for step in selects if "draft" in experiment.steps[step.inputs["outputs"]].inputs}
     read |= {
         key for step in experiment.steps.values() if "draft" in step.inputs for key in (step.key, *step.inputs.values())
     }

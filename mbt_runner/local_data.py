@@ -22,13 +22,16 @@ def questions_of(spec: Spec, dataset: str, sources: Sources) -> Iterable[Row]:
     return sample(questions, wanted.limit, spec.data_seed) if wanted.limit and wanted.path else questions
 
 
-def check_files(loaded: LoadedSpec) -> dict[str, int]:
-    """Reads every local dataset that is used, and returns how many questions each has."""
-    spec, sources, counts = loaded.spec, Sources(None), dict[str, int]()
+def check_files(loaded: LoadedSpec) -> dict[str, str]:
+    """Reads every local dataset that is used, and says how many questions each has."""
+    spec, sources, counts = loaded.spec, Sources(None), dict[str, str]()
 
     def counted(name: str) -> Iterable[Row]:
-        for counts[name], question in enumerate(questions_of(spec, name, sources), 1):  # noqa: B020
+        total = bare = 0
+        for question in questions_of(spec, name, sources):
+            total, bare = total + 1, bare + (not question["passages"])
             yield question
+        counts[name] = f"{total:,}" + f" ({bare:,} with no passages)" * bool(bare)
 
     evaluated = [name for part in loaded.parts for name in part.evaluate if spec.datasets[name].path]
     held_out = HeldOut({name: counted(name) for name in evaluated})

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 REPORTS = "mbt reports"
 """Apart from the cells, whose experiment is the table."""
+PAGE = "report.html"
 _PERIOD_SECONDS = 2
 
 
@@ -64,14 +65,18 @@ def _unsent_report(store: Store, experiment: Experiment, finished: set[str], sen
 def _send_report(runs: "Runs", store: Store, experiment: Experiment, identity: str) -> Receipt:
     from mbt_runner.report.html import as_html
 
-    path = store.root / "experiments" / experiment.name / "report.html"
-    page = as_html(store, experiment)
-    path.unlink(missing_ok=True)  # an earlier run keeps its link to the earlier page
-    path.write_text(page, encoding="utf-8")
-    run = runs.open(REPORTS, identity, experiment.name, {})
-    runs.log(run, [], {"path": path})
-    runs.attach(run, path)
-    runs.client.set_terminated(run.info.run_id)
+    run, path = runs.open(REPORTS, identity, experiment.name, {}), store.root / "experiments" / experiment.name / PAGE
+    try:
+        page = as_html(store, experiment)
+        path.unlink(missing_ok=True)  # an earlier run keeps its link to the earlier page
+        path.write_text(page, encoding="utf-8")
+        runs.attach(run, path, is_small=True)
+    except Exception as error:  # it takes too long to be tried every round
+        runs.log(run, [], {"path": path, "error": f"{error!r:.4000}"})
+        runs.client.set_terminated(run.info.run_id, "FAILED")
+    else:
+        runs.log(run, [], {"path": path})
+        runs.client.set_terminated(run.info.run_id)
     return Receipt(experiment=run.info.experiment_id, run=run.info.run_id)
 
 

@@ -16,6 +16,13 @@ def refusal(status, message="no", **headers):
     return status, {"error": {"message": message}}, {name.replace("_", "-"): value for name, value in headers.items()}
 
 
+def _streamed(reply):
+    [choice] = reply["choices"]
+    events = [{"choices": [{"delta": choice["message"]}]}, {"choices": [{"finish_reason": choice["finish_reason"]}]}]
+    events.append({"choices": [], "usage": reply.get("usage")})
+    return (": waiting\n\n" + "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]").encode()
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -28,6 +35,8 @@ class _Handler(BaseHTTPRequestHandler):
             server.flying -= 1
         if reply:  # or else the connection drops
             status, content, headers = reply
+            if body.get("stream") and isinstance(content, dict) and content.get("choices"):
+                content = _streamed(content)
             data = content if isinstance(content, bytes) else json.dumps(content).encode()
             self.send_response(status)
             for name, value in {"Content-Length": len(data), **headers}.items():

@@ -17,10 +17,12 @@ from mbt_runner.ready import downstream
 from mbt_runner.schedule import Situation, next_jobs, simulate, worth_resizing
 from mbt_stages.engines.throttle import asked_to_wait
 from mbt_stages.errors import UserError
+from mbt_stages.files import read_lines
 from mbt_stages.store import Store
 from support import EIGHT_GPUS, SPECS, Bench, compiled, compiled_for, mbt_run
 
 KEY, STEP = "sk-not-a-real-key", "teacher/synthesize"
+CUT_STREAM = (200, b'data: {"choices": [{"delta": {"content": "Half a"}}]}\n\n', {})
 HOSTED = SPECS / "examples/hosted-teacher.yaml"
 
 
@@ -57,8 +59,19 @@ def test_no_more_run_at_once_than_asked_and_the_report_has_the_tokens(server):
     bench = server.run(lambda _: time.sleep(0.05) or answer("trace", reasoning_content="hidden"))
     assert [(found["reasoning"], found["final"]) for found in bench.rows(STEP)] == [("hidden", "trace")] * 16
     assert (server.most, {key for _, key, _ in server.asked}) == (4, {f"Bearer {KEY}"})
-    assert set(server.asked[0][2]) == {"model", "messages", "seed", "temperature", "top_p", "max_tokens"}
-    assert "big used 112 prompt and 48 output tokens" in bench.report().results[0].notes
+    assert set(server.asked[0][2]) == {
+        "model",
+        "messages",
+        "seed",
+        "temperature",
+        "top_p",
+        "max_tokens",
+        "stream",
+        "stream_options",
+    }
+    assert (
+        "big used 112 prompt and 48 output tokens, in the steps that have finished" in bench.report().results[0].notes
+    )
 
 
 def test_no_key_is_sent_unless_the_spec_names_one(server):
@@ -92,7 +105,9 @@ def test_a_wait_may_be_given_as_a_date():
     assert asked_to_wait({"retry-after": "soon"}) == 0
 
 
-@pytest.mark.parametrize("fault", [refusal(500), refusal(503), None, (200, b"<html>", {}), (200, {"choices": []}, {})])
+@pytest.mark.parametrize(
+    "fault", [refusal(500), refusal(503), None, (200, b"<html>", {}), CUT_STREAM, answer("Half a", "abort")]
+)
 def test_an_outage_costs_no_row(server, fault):
     calls = count()
     assert errors(server.run(lambda _: fault if 3 < next(calls) < 40 else answer())) == {None: 16}
@@ -105,6 +120,7 @@ def test_an_outage_costs_no_row(server, fault):
         (refusal(400, "flagged"), "server error 400"),
         (refusal(403, "flagged"), "server error 403"),
         (refusal(400, "This model's maximum context length is 8 tokens"), "prompt too long"),
+        (refusal(429, "Request too large for big on tokens per min"), "server error 429"),
         (answer(None, "content_filter"), "refused by the server"),
     ],
 )
@@ -131,7 +147,7 @@ def test_a_long_outage_fails_the_step_and_the_next_attempt_pays_only_for_the_res
         (refusal(307, location="/elsewhere"), "Check its `model`, and its `endpoint`"),
         (refusal(429, "insufficient_quota"), "Add credit"),
         (refusal(400, "Unsupported parameter: top_p"), "drop a field with `request: {FIELD: null}`"),
-        ((200, {"choices": answer()[1]["choices"]}, {}), "reports no token counts"),
+        ((200, {"choices": answer()[1]["choices"]}, {}), "no token counts"),
     ],
 )
 def test_a_fault_that_would_repeat_ends_the_step_at_once_and_never_shows_the_key(server, fault, message, capsys):
@@ -141,15 +157,45 @@ def test_a_fault_that_would_repeat_ends_the_step_at_once_and_never_shows_the_key
     assert KEY not in stored.decode(errors="replace") + capsys.readouterr().out
 
 
+def test_replies_in_flight_are_kept_when_the_credit_ends(server):
+    bench = server.run(lambda body: refusal(402) if row(body) == 0 else time.sleep(0.2) or answer())
+    journals = bench.store.attempts(bench.step(STEP).key).glob("*/completions-*.jsonl")
+    assert (len(list(read_lines(journals))), len(server.asked)) == (3, 4)
+
+
+def test_reasoning_that_only_the_total_counts(server):
+    reply = answer()[1] | {"usage": {"prompt_tokens": 7, "total_tokens": 107}}
+    assert {found["tokens"] for found in server.run(lambda _: (200, reply, {})).rows(STEP)} == {100}
+
+
+def test_a_verdict_that_cannot_be_read_is_asked_for_again(server, toy_spec, tmp_path):
+    served = f"{{model: big, endpoint: '{server.url}'}}"
+    settings = [f"judge={served}", f"methods=[{{model: {served}}}]"]
+
+    def judged(verdict):
+        server.reply = lambda body: answer(verdict(body) if "response_format" in body else "<answer>yes</answer>")
+        return Bench(tmp_path / "store", toy_spec, *settings).run()
+
+    assert "unreadable verdict: 12" in judged(lambda _: "Correct.").failures()[0]
+    bench = judged(lambda body: 'So:\n```json\n{"verdict": "correct"}\n```\nDone.' if body["seed"] else "")
+    assert bench.report().results[0].rows[0].values["test"]["llm"].value == 100
+
+
+def test_another_server_is_not_sent_the_first_ones_key():
+    for change in ("teacher.endpoint=https://other.example.org", "teacher={model: x, endpoint: 'http://other.test'}"):
+        steps = compiled(HOSTED, change).steps.values()
+        assert {step.endpoint.api_key_env for step in steps if step.name.startswith("teacher")} == {None}
+
+
 def test_a_server_with_fields_of_its_own(server):
     def reply(body):
-        if "max_tokens" in body or "top_p" in body or body["tier"] != "flex":
+        if "max_tokens" in body or "top_p" in body or "stream_options" in body or body["tier"] != "flex":
             return refusal(400, "Use 'max_completion_tokens' instead.")
         return answer(
             [{"type": "thinking"}, {"type": "text", "text": f"<think>a</think>{body['max_completion_tokens']}"}]
         )
 
-    bench = server.run(reply, "teacher.request={top_p: null, tier: flex}", "teacher.max_tokens=9")
+    bench = server.run(reply, "teacher.request={top_p: null, tier: flex, stream: null}", "teacher.max_tokens=9")
     assert {(found["reasoning"], found["final"]) for found in bench.rows(STEP)} == {("a", "9")}
 
 
@@ -199,6 +245,6 @@ def test_a_site_gives_a_key_only_to_jobs_that_ask_its_own_endpoint(server, toy_s
     lab.apply(experiment, "ada", False)
     jobs = simulate([experiment.wanted_steps()], set(), "mbt", site.pools)
     assert [job.steps[0].name for job in jobs if json.dumps("lab-key") in manifest(job, site)] == [STEP]
-    for change in ("teacher.api_key_env=HF_TOKEN", f"teacher.endpoint={server.url}/other"):
+    for change in ("teacher.api_key_env=HF_TOKEN", f"teacher={{endpoint: '{server.url}/x', api_key_env: LAB_KEY}}"):
         with pytest.raises(UserError, match="It offers: LAB_KEY for"):
             lab.apply(compiled_for(lab, toy_spec, *server.settings, change), "ada", False)

@@ -83,7 +83,7 @@ def test_an_exported_model_loads_has_a_card_and_can_be_a_row(rewarded, toy_spec,
     )
     card, em = ModelCard.load(out / "README.md"), table(rewarded)["length penalty"]["em"]
     assert card.data.library_name == "transformers"
-    for fact in (r"reward reward.py:short\_and\_right", "train.jsonl, SHA-256", "    {{ question }}", f"{em:.2f}"):
+    for fact in (r"reward reward.py:short\_and\_right", "train.jsonl, SHA-256", "    QUESTION", f"{em:.2f}"):
         assert fact in card.text
     assert str(tmp_path.parent) not in card.content
     again = Bench(tmp_path / "store", toy_spec, f"methods=[{{model: {{model: {out}, dtype: float32}}}}]").run()

@@ -18,9 +18,9 @@ def new_steps(*changes, before=()):
 def test_the_keys_of_a_fixed_spec_never_move():
     """If this fails, every lab's results would be computed again. Do that only on purpose, and say so."""
     keys = {step.name: key for key, step in compiled(TABLE1).steps.items()}
-    assert keys["teacher/synthesize"] == "generate-1dcf50b6c7d34b2add3f941c"
-    assert keys["4b/mbt-r/2wiki/judge"] == "judge-65789c650026ae43b8d83e9c"
-    assert digest(sorted(keys.values())) == "c299acfb9193bf95ae974115"
+    assert keys["teacher/synthesize"] == "generate-ab22b1e641e7b1e290568cf1"
+    assert keys["4b/mbt-r/2wiki/judge"] == "judge-800bef25673ad5c255c1e78c"
+    assert digest(sorted(keys.values())) == "655d549a81e28e1cc9401281"
 
 
 def test_work_that_cells_share_is_one_step():

@@ -18,6 +18,7 @@ from mbt_runner.ready import downstream
 from mbt_stages.data.layout import Columns
 from mbt_stages.data.questions import to_questions
 from mbt_stages.data.records import format_of, read_records
+from mbt_stages.data.values import text_of
 from mbt_stages.errors import UserError
 from mbt_stages.prompts import Conversation, Turn, built_in
 from support import SPECS, Bench, compiled, mbt_run, write_jsonl
@@ -58,6 +59,9 @@ def as_csv(rows, **options):
         ({"Passage 1": "One. Two.", "Passage 2": "Three."}, UNTITLED),
         ({"context": "One.\n\nTwo."}, [{"title": "", "text": "One.\n\nTwo."}]),
         ({"context": "[1] One [2]"}, [{"title": "", "text": "[1] One [2]"}]),
+        ({"titles": ["T", "U"], "passages": ["One. Two.", "Three."]}, TITLED),
+        ({"title1": "T", "passage1": "One. Two.", "title2": "U", "passage2": "Three."}, TITLED),
+        ({"title": "T", "context": "One. Two."}, TITLED[:1]),
         ({"context": []}, []),
         ({"type": "bridge"}, []),
     ],
@@ -86,7 +90,11 @@ def test_passages_in_each_layout_and_format(load, fields, passages):
         ({"answer": "Washington, D.C."}, ["Washington, D.C."]),
         ({"answers": "1,000"}, ["1,000"]),
         ({"answer": False}, ["no", "false"]),
+        ({"answer": "TRUE"}, ["TRUE", "yes"]),
+        ({"answer": "|x| + 1"}, ["|x| + 1"]),
+        ({"answer": "A|B", "context": ["x"]}, ["A|B"]),
         ({"answer": 0}, ["0"]),
+        ({"answer": "Cafe\N{COMBINING ACUTE ACCENT}"}, ["Caf\N{LATIN SMALL LETTER E WITH ACUTE}"]),
         ({"answer": "1843.0"}, ["1843.0", "1843"]),
     ],
 )
@@ -124,7 +132,11 @@ def test_a_csv_as_people_save_it_gives_the_clean_files_questions(load, saved):
     assert load(saved, "DATA.CSV") == load(gzip.compress(CLEAN.encode()), "data.csv.gz") == clean
 
 
-_CELL = st.text(st.characters(codec="utf-8", exclude_characters="\r\0[({"), min_size=1).map(str.strip).filter(bool)
+_CELL = (
+    st.text(st.characters(codec="utf-8", exclude_characters="\r\0[({|"), min_size=1)
+    .map(lambda text: text_of(text, ""))
+    .filter(bool)
+)
 
 
 @given(st.lists(st.tuples(_CELL, _CELL), min_size=1, max_size=5), st.sampled_from(",;\t"), st.sampled_from([0, 1]))
@@ -149,7 +161,11 @@ def test_any_text_survives_a_csv(tmp_path_factory, pairs, delimiter, quoting):
         ("question,answer,Answer\nA,1,2\n", "differ only in case"),
         ("question,answer,answer\nA,1,2\n", "two columns named 'answer'"),
         ("question,answer,gold\nA,,1\n", "row 2: it has no answer"),
-        ("question,answers\nA,['x' 'y']\n", "If it is a printed array"),
+        ("question,answers\nA,['x' 'y']\n", "is a printed array"),
+        ("question,answer,context\nA,1,\"[['T', ['One', 'Tw\"\n", "If it was cut short"),
+        ("question,answer,context\nA,1,\"[array(['T'], dtype=object)]\"\n", "is a printed array"),
+        ("question,answer,context,\nA,1,Big, and old\n", "row 2: it has 4 cells"),
+        ('question\tanswer\n"A\t1\nB 12"\t2\n', "row 2: a quote here runs on"),
         ("question,answer\n", "has no rows"),
         ("question,answer\nA,é\n".encode("cp1252"), "not UTF-8"),
     ],
@@ -162,6 +178,19 @@ def test_a_fault_in_a_csv_is_named_by_the_row_that_a_spreadsheet_shows(load, con
 @pytest.mark.parametrize(
     ("row", "shown", "columns"),
     [
+        ({"instruction": "Q", "input": "x", "answer": "A"}, "{question: input}", {"question": "instruction"}),
+        ({"question": "Q", "answer": "A|B"}, '{separator: "|"}', {"separator": "|"}),
+        ({"question": "Q", "answer": "A", "answer2": "B"}, "{aliases: [answer2]}", {"aliases": "answer2"}),
+        (
+            {"question": "Q", "answer": "A", "材料": "巴黎是法国的首都和最大的城市"},
+            "{passages: 材料}",
+            {"passages": "材料"},
+        ),
+        (
+            {"question": "Q", "answer": "A", "docs": [12], "text": "A b c d e f g"},
+            "{passages: text}",
+            {"passages": "text"},
+        ),
         ({"frage": "Q", "answer": "A"}, "{question: NAME}", {"question": "frage"}),
         ({"question": "Q", "answers": "B", "answer": "A"}, "{answer: answer}", {"answer": "answer"}),
         ({"question": "Q", "answers": "A|B"}, '{separator: "|"}', {"separator": "|"}),
@@ -189,6 +218,14 @@ def test_a_mapping_reaches_into_records_and_a_misspelt_one_is_refused(load):
     assert (found["aliases"], found["passages"], found["id"] == "same") == (["B"], TITLED[:1], False)
     with pytest.raises(UserError, match=r"names 'bodi' for the passages, which it lacks\. Did you mean 'body'"):
         load([row], **columns | {"passages": "bodi"})
+
+
+def test_a_separator_divides_aliases_and_leaves_the_answer_whole(load):
+    text = 'question,answer,aliases\nA,"Paris, Texas","x, 1,000"\nB,"1,000","[""u, v""]"\n'
+    found = [(row["answer"], row["aliases"]) for row in load(text, "data.csv", separator=",")]
+    assert found == [("Paris, Texas", ["x", "1,000"]), ("1,000", ["u, v"])]
+    with pytest.raises(UserError, match="row 1: `question` holds half of a character"):
+        load([{"question": "\ud83d", "answer": "A"}])
 
 
 def test_rows_inside_an_object_and_ids_that_do_not_depend_on_the_order(load):
@@ -224,14 +261,16 @@ def test_a_question_in_both_training_and_evaluation_stops_every_model(tmp_path, 
     assert {step.key for step in steps if step.model} <= downstream(steps, [bench.step("check/overlap").key])
     assert message in mbt_run("validate", toy_spec, "--set", "overlap=stop").stderr
     assert (
-        "Questions: test 3" in mbt_run("validate", toy_spec, "--set", "overlap=stop", "--set", "methods=[base]").stdout
+        "Questions: test 3 (1 with no passages)"
+        in mbt_run("validate", toy_spec, "--set", "overlap=stop", "--set", "methods=[base]").stdout
     )
 
 
 def test_shared_questions_can_be_dropped_and_are_then_counted(tmp_path, toy_spec):
     bench = sharing(tmp_path, toy_spec, "overlap=drop")
     assert [row["answer"] for row in bench.run(bench.step("data/train").key).rows("data/train")] == ["Cy", "-1"]
-    assert "left out 1 of 3 (also evaluated on: 1)" in str(bench.report().results[0].notes)
+    notes = ["data/train left out 1 of 3 (also evaluated on: 1)", "data/train has no passages for 1 of 3 questions"]
+    assert set(notes) <= set(bench.report().results[0].notes)
 
 
 def test_only_the_papers_own_splits_are_taken_on_trust():

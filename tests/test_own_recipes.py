@@ -96,6 +96,30 @@ def test_drafts_from_a_file_can_be_rewritten(scripted, tmp_path):
     (tmp_path / "drafts.csv").write_text("ID,Response\ntrain3,<think>mine</think>so\n")
     bench, _ = scripted(reply, f"methods=[{{label: mine, traces: {tmp_path}/drafts.csv, change: rewrite}}]")
     assert trained_on(bench) == ["rewrite of mine so"]
+    (tmp_path / "traces.csv").write_text("id,trace\ntrain3,finished\n")
+    bench, _ = scripted(reply, f"methods=[{{method: mbt-s, label: x, traces: {tmp_path}/traces.csv, change: rewrite}}]")
+    assert trained_on(bench) == ["rewrite of finished"]
+
+
+def test_a_pruners_settings_can_be_swept_and_overridden():
+    rows = "methods=[{method: tokenskip, sweep: {tokenskip.ratio: [0.5, 1]}}, {method: limopro, limopro: {drop: 0.3}}]"
+    cells = compiled(TABLE1, rows, "scales=[4b]").cells
+    assert [cell.method for cell in cells] == ["tokenskip ratio=0.5", "tokenskip ratio=1", "limopro"]
+
+
+def test_a_self_teacher_that_only_thinks_and_answers_has_its_thinking_taken(scripted, tmp_path):
+    (tmp_path / "own.jinja").write_text("Own {{ question }}")
+    first = f"{{method: mbt-r-sft, label: one, prompts: {{student: {tmp_path}/own.jinja}}}}"
+    thinks = {"reasoning": "thought", "final": "<answer>yes</answer>"}
+    bench, script = scripted(lambda *_: thinks, "teacher=student", f"methods=[{first}, {{start: one, label: two}}]")
+    assert bench.run(bench.step("/select").key).rows("/select")[0]["reasoning"] == "thought"
+    assert script.asked[-1].messages[1]["content"].startswith("thought")
+    assert bench.step("one/test/answer").key == bench.experiment.cells[1].evaluations["test"].outputs
+
+
+def test_changed_phases_that_a_teachers_own_prompts_ignore_are_refused():
+    with pytest.raises(UserError, match="none of the prompts of `mbt-s` shows `phases`"):
+        load_spec(SPECS / "demo.yaml", ["phases.planning=false", "methods=[prompt, mbt-s]"])
 
 
 def test_a_recipe_that_the_paper_has_is_its_method():
@@ -235,7 +259,7 @@ def test_a_site_can_forbid_code_and_gc_keeps_the_file(toy_spec, code, tmp_path, 
         ("methods=[{method: rs, label: b, start: a}, {method: rs, label: a}]", "no row above it at 0.6b has that"),
         ("methods=[{model: lab/x}]", "as in `scales: [0.6b]`"),
         ("methods=[{method: rs, teacher: lab/x}]", "need no teacher"),
-        ("methods=[{method: rs, phases: {planning: false}}]", "none of this row's prompts shows `phases`"),
+        ("methods=[{method: rs, phases: {planning: false}}]", "none of the prompts of `rs` shows `phases`"),
         ("methods=[{method: rs, prompts: {judge: p.jinja}}]", "all rows are judged alike"),
         ("phases={verificaton: false}", "unknown phase. Did you mean 'verification'?"),
         ("phases={planning: no}", "To drop a phase, write `false`"),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from mbt_stages.data.questions import to_questions
 from mbt_stages.data.records import as_records, format_of, read_records
+from mbt_stages.data.values import text_of
 from mbt_stages.errors import UserError
 from mbt_stages.prompts import Conversation, Turn, built_in
 from mbt_stages.stages.load import sample
@@ -75,7 +76,11 @@ def test_an_answer_keeps_its_spelling(tmp_path, written, read):
     assert load(tmp_path / "rows.json")[0]["answer"] == read
 
 
-@given(st.lists(st.text(min_size=1).map(str.strip).filter(bool), min_size=1, max_size=4), st.booleans(), st.booleans())
+@given(
+    st.lists(st.text(min_size=1).map(lambda text: text_of(text, "")).filter(bool), min_size=1, max_size=4),
+    st.booleans(),
+    st.booleans(),
+)
 def test_arrays_and_lines_as_people_save_them_give_the_same_rows(tmp_path_factory, answers, as_array, windows):
     rows = [{**ROW, "_id": index, "answer": answer} for index, answer in enumerate(answers)]
     lines = "\n\n".join(json.dumps(row, ensure_ascii=False) for row in rows)

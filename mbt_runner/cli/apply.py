@@ -12,17 +12,18 @@ from typer import Exit, Option
 from mbt_k8s.errors import ClusterError
 from mbt_runner import local_run
 from mbt_runner.capacity import Capacity
-from mbt_runner.cli.console import say
+from mbt_runner.cli.console import out, say
 from mbt_runner.cli.options import Options, tolerant_sources
 from mbt_runner.cli.preflight import check_fit, upload
 from mbt_runner.cli.progress import ProgressView
-from mbt_runner.cli.report import print_examples, print_tables
+from mbt_runner.cli.report import print_examples
 from mbt_runner.cli.specs import Specs
 from mbt_runner.compiler import compile_spec
 from mbt_runner.experiment import Experiment
 from mbt_runner.lab import Lab
 from mbt_runner.prepare import prepared
 from mbt_runner.ready import by_key
+from mbt_runner.report.terminal import print_report
 from mbt_runner.sources import Sources
 from mbt_runner.spec.cell import Cell
 from mbt_runner.spec.load import LoadedSpec
@@ -87,7 +88,9 @@ def _conclude(
             print_examples(lab.examples(experiment.name))
         report = lab.outcome(experiment.name)
         report.results = [result for result in report.results if not result.is_empty]
-        print_tables(report)
+        print_report(report, out)
+        if report.results:
+            say(f"`mbt-run report {report.name} --format html {options.place()}` has the figures and the traces.")
         if not status.in_mlflow:
             later = "The next `mbt-run apply` sends the rest." if is_local else "The controller keeps trying."
             say(f"MLflow does not have all of {status.name} yet. {later}", "yellow")

@@ -18,17 +18,10 @@ from mbt_runner.report.examples import Example
 from mbt_runner.report.files import as_csv, write_folder
 from mbt_runner.report.latex import as_latex
 from mbt_runner.report.markdown import as_markdown
-from mbt_runner.report.model import Report
 from mbt_runner.report.terminal import print_report
 from mbt_runner.spec.load import SMOKE_SUFFIX, LoadedSpec
 from mbt_runner.spec.narrow import narrow
 from mbt_stages.errors import UserError
-
-
-def print_tables(report: Report, bare: bool = False) -> None:
-    print_report(report, out, bare)
-    if report.results:
-        say(f"`mbt-run report {report.name} --format html` has the figures and the traces.")
 
 
 def print_examples(examples: list[Example]) -> None:
@@ -41,6 +34,8 @@ def print_examples(examples: list[Example]) -> None:
 
 def experiment_of(lab: Lab, name: str, loaded: LoadedSpec | None) -> Experiment:
     """As it was applied. A spec that never was may still have results, from other specs that share its steps."""
+    if name.endswith(SMOKE_SUFFIX):
+        say("This is a smoke run, not a result.", "yellow")
     if loaded and name not in lab.names():
         compiled = compile_spec(loaded, loaded.cells, tolerant_sources(lab, []), lab.capacity())
         if lab.finished([evaluation.score for cell in compiled.cells for evaluation in cell.evaluations.values()]):
@@ -77,7 +72,6 @@ def report(
         raise UserError("--only and --skip leave only hidden rows. Name others.")
     experiment = experiment.model_copy(update={"views": views})
     if name.endswith(SMOKE_SUFFIX):
-        say("This is a smoke run, not a result.", "yellow")
         folder = folder and folder / "smoke"
     if form == "html" and not folder:
         _print_page(lab.page(experiment, bare).encode(), name)
@@ -94,4 +88,4 @@ def report(
     elif form in ("latex", "markdown"):
         print("\n".join((as_latex if form == "latex" else as_markdown)(r, bare) for r in found.results), end="")
     elif not folder:
-        print_tables(found, bare)
+        print_report(found, out, bare)

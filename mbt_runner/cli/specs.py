@@ -37,7 +37,7 @@ def validate(options: Options, specs: Specs) -> None:
     for path in specs:
         try:
             [(loaded, cells)] = options.narrowed([load_spec(path, options.set or (), runnable=False)])
-            counts = ", ".join(f"{name} {count:,}" for name, count in check_files(loaded).items())
+            counts = ", ".join(f"{name} {count}" for name, count in check_files(loaded).items())
         except UserError as error:
             problems.append(str(error))
         else:

@@ -18,6 +18,8 @@ from mbt_stages.rubrics import RubricName, prompt_name
 from mbt_stages.stages import custom, generate, import_traces, judge, load
 
 LONGEST_OUTPUT = 32768
+_SERVED_VERDICT = 8192
+"""Providers count the cap against their rate limits."""
 
 
 def sampling_for(decoding: Decoding, model: ModelSpec) -> Sampling:
@@ -142,7 +144,7 @@ class Builder:
         weights: Weights | None = None,
     ) -> str:
         sampling = Sampling(
-            max_tokens=model.max_tokens or LONGEST_OUTPUT,
+            max_tokens=model.max_tokens or (_SERVED_VERDICT if model.endpoint else LONGEST_OUTPUT),
             temperature=0.0,
             top_p=1.0,
             top_k=0,

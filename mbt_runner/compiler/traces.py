@@ -59,6 +59,7 @@ class TraceSteps:
             reasoning=reasoning,
             scorer=self.builder.spec.scorer if keep != "all" else None,
             drop_leaks=(self.cell.drop_leaks and reasoning == "final") or None,
+            or_reasoning=(reasoning == "final" and bool(self.cell.teacher and self.cell.teacher.is_student)) or None,
         )
         name = f"{self.cell.name}/select" + "-drafts" * (reasoning == "draft")
         return self.builder.graph.add(name, select.STAGE, settings, self._inputs(outputs=outputs))

@@ -10,10 +10,20 @@ from mbt_runner.experiment import CellRecord, Experiment
 from mbt_runner.graph import with_ancestors
 from mbt_runner.report.markdown import as_markdown, escape
 from mbt_runner.report.model import Report
+from mbt_stages.errors import UserError
 from mbt_stages.model import Weights
+from mbt_stages.prompts import Conversation
+from mbt_stages.training.launch import Placement
 from mbt_stages.work import Step
 
 _SHOWN_STAGES = ("import", "generate", "select", "custom", "prune", "sft", "grpo")
+_WRITES = {
+    "draft": "answers unaided",
+    "solve": "writes a solution, shown the answer",
+    "rewrite": "rewrites each draft in phases",
+    "synthesize": "writes a trace in phases, shown the answer",
+}
+_EXAMPLE = {"id": "", "question": "QUESTION", "passages": [{"title": "TITLE", "text": "TEXT"}] * 2}
 
 
 def _weights(weights: Weights) -> str:
@@ -28,14 +38,19 @@ def _data(step: Step) -> str:
 
 
 def _listed(settings: dict[str, Any]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in settings.items() if value is not None)
+    return ", ".join(
+        f"{name} {value}"
+        for name, value in settings.items()
+        if value is not None and name not in Placement.model_fields
+    )
 
 
 def _what(step: Step) -> str:
     given = step.settings
     code = step.code and f"{step.code['file']}:{step.code['function']}"
     if step.stage == "generate" and step.model:
-        return f"{_weights(step.model.weights)} writes, with {_listed(given['sampling'])}"
+        does = _WRITES.get(step.name.rpartition("/")[2].partition("-")[0], "writes")
+        return f"{_weights(step.model.weights)} {does}, with {_listed(given['sampling'])}"
     if step.kind == "training":
         reward = {"reward": code or given["reward"] or "f1"} if step.stage == "grpo" else {}
         return f"{step.stage.upper()}, with {_listed(reward | given['options'] | {'seed': given['seed']})}"
@@ -44,6 +59,14 @@ def _what(step: Step) -> str:
     if step.stage == "select":
         return f"Keeps usable traces: {given['keep']}"
     return f"Reads {_data(step)}" if step.stage == "import" else f"Prunes with {step.model and step.model.weights.name}"
+
+
+def _prompt(step: Step) -> str:
+    conversation = Conversation.model_validate(step.settings["conversation"])
+    try:
+        return conversation.messages(_EXAMPLE, ratio=1)[0]["content"]
+    except UserError:  # it needs more passages
+        return conversation.turns[0].template.strip()
 
 
 def model_card(experiment: Experiment, cell: CellRecord, report: Report, rows: dict[str, int]) -> str:
@@ -76,8 +99,8 @@ def model_card(experiment: Experiment, cell: CellRecord, report: Report, rows: d
             for use, step in {"Training": data, **{f"Evaluation as {n}": step for n, step in evaluated.items()}}.items()
         ),
         "## Prompt",
-        "It was trained on this Jinja template as the user's message, and puts its answer in `<answer>` tags.",
-        textwrap.indent(last.settings["conversation"]["turns"][0]["template"].strip(), "    "),
+        "It was trained on a user's message like this one, and puts its answer in `<answer>` tags.",
+        textwrap.indent(_prompt(last), "    "),
         *(as_markdown(result).strip() for result in report.results if not result.is_empty),
     ]
     return "\n\n".join(sections) + "\n"

@@ -28,6 +28,6 @@ def use_by_model(manifests: Iterable[Manifest]) -> dict[str, Use]:
     """Of the models at endpoints."""
     found: dict[str, list[Manifest]] = {}
     for manifest in manifests:
-        if manifest.step.endpoint:
+        if manifest.step.endpoint and manifest.step.kind == "inference":
             found.setdefault(manifest.step.endpoint.model, []).append(manifest)
     return {model: use_of(own) for model, own in sorted(found.items())}

@@ -97,8 +97,9 @@ class Results:
         if view.compares and len({(row.scale, row.base) for row in view.rows}) > len({row.scale for row in view.rows}):
             notes += [f"{row.method} is compared with {row.base}" for row in view.rows if row.method != row.base]
         served = (self._manifest(key) for key in sorted(used) if self._experiment.steps[key].endpoint)
+        so_far = "" if used <= self._finished else ", in the steps that have finished"
         for model, use in use_by_model(filter(None, served)).items():
-            notes.append(f"{model} used {use.prompt_tokens:,} prompt and {use.output_tokens:,} output tokens")
+            notes.append(f"{model} used {use.prompt_tokens:,} prompt and {use.output_tokens:,} output tokens{so_far}")
         for (metric, *_), found in rivals.items():
             rank(view.metric(metric), found)
         evaluations = self._seeds[view.rows[0].scale, view.rows[0].method][0].evaluations

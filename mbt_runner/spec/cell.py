@@ -16,7 +16,7 @@ SECTIONS = ("decoding", "drafts", "tokenskip", "limopro", "sft", "grpo")
 
 def _rewrites(recipe: Recipe, is_imported: bool) -> bool:
     """Traces that are imported for a method which rewrites are finished rewrites."""
-    return recipe.rewrite and (recipe.traces == "file" or not is_imported)
+    return recipe.rewrite and (recipe.traces in ("file", "synthesis") or not is_imported)
 
 
 def _teacher_writes(recipe: Recipe, is_imported: bool) -> bool:

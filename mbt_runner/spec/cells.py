@@ -17,7 +17,6 @@ from mbt_runner.spec.methods import MethodEntry
 from mbt_runner.spec.phases import changed
 from mbt_runner.spec.problems import Location, SpecError, problems_in
 from mbt_runner.spec.schema import Spec
-from mbt_runner.spec.sections import Prompts
 from mbt_stages.errors import suggest
 from mbt_stages.phases import PHASES
 
@@ -65,7 +64,7 @@ def _sections(spec: Spec, entry: MethodEntry, recipe: Recipe, swept: dict[str, A
         if not own and not swept:
             sections[section] = shared
             continue
-        values = shared.model_dump() | (own.model_dump(exclude_unset=True) if own else {})
+        values = shared.model_dump(exclude_unset=True) | (own.model_dump(exclude_unset=True) if own else {})
         values |= {name.partition(".")[2]: value for name, value in swept.items() if name.startswith(f"{section}.")}
         try:
             sections[section] = type(shared).model_validate(values)
@@ -111,10 +110,10 @@ def _entry_cells(spec: Spec, entry: MethodEntry, scales: list[str], earlier: _Ce
         "drop_leaks": recipe.in_five_phases and (spec.drop_leaks if entry.drop_leaks is None else entry.drop_leaks),
         "teacher": entry.teacher or spec.teacher,
         "phases": phases,
-        "prompts": spec.prompts.model_copy(update=(entry.prompts or Prompts()).model_dump(exclude_unset=True)),
         "metrics": dict.fromkeys(spec.evaluate, spec.columns),
         "entry": entry,
     }
+    own_prompts = entry.prompts.model_dump(exclude_unset=True) if entry.prompts else {}
     look: dict[str, Any] = {
         "group": entry.group,
         "hidden": entry.hidden,
@@ -130,9 +129,11 @@ def _entry_cells(spec: Spec, entry: MethodEntry, scales: list[str], earlier: _Ce
         for scale, seed in product(scales, spec.seeds):
             start = _start(entry, earlier, scale, seed, where)
             student = start.student if start else entry.model or spec.students[scale]
+            inherited = {"student": start.prompts.student} if start else {}  # which its model was tuned on
+            prompts = spec.prompts.model_copy(update=inherited | own_prompts)
             imported = imported_by(entry, recipe, student.model, where)
             row = ViewRow(scale=scale, method=label, stem=stem, swept=shown, **look)
-            cell = Cell(scale, label, seed, student, start, imported, **shared, **sections, row=row)
+            cell = Cell(scale, label, seed, student, start, imported, prompts=prompts, **shared, **sections, row=row)
             lacking = {"train": recipe.trains and not spec.train, "teacher": cell.uses_teacher and not cell.teacher}
             for needed, is_lacking in lacking.items():
                 if is_lacking:

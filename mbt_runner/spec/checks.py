@@ -81,8 +81,9 @@ def _functions(spec: Spec) -> Iterator[tuple[Location, str]]:
 def _templates(spec: Spec, cells: list[Cell]) -> Templates:
     """A change that would reach no model is refused: its row would look like a result of that change."""
     found = {(name, path): template(name, path, ("prompts", name)) for name, path in spec.prompts}
-    by_entry, is_rated = {id(cell.entry): cell for cell in cells}, False
-    rated = ["mqi"] * any(METRICS[name].rubric == "mqi" for name in spec.columns if name in METRICS)
+    by_entry = {id(cell.entry): cell for cell in cells}
+    is_rated = any(METRICS[name].rubric == "mqi" for name in spec.columns if name in METRICS)
+    where: Location
     for index, entry in enumerate(spec.methods):
         if not (cell := by_entry.get(id(entry))):
             continue
@@ -92,12 +93,11 @@ def _templates(spec: Spec, cells: list[Cell]) -> Templates:
                 why = "all rows are judged alike. Set it at the top" if name in JUDGING else "it is not sent. Remove it"
                 raise SpecError(where, f"for this row, {why}.")
             found[name, path] = template(name, path, where)
-        own = [name for name in cell.prompts_used if uses_phases(found[name, getattr(cell.prompts, name)])]
-        is_rated |= bool(own or rated)
-        if entry.phases and not own and (cell.recipe.trains or cell.recipe.system_prompt or not rated):
-            raise SpecError(("methods", index, "phases"), "none of this row's prompts shows `phases`. Add it to one.")
-    if spec.phases and not is_rated and any(cell.recipe.in_five_phases and not cell.imported for cell in cells):
-        raise SpecError(("phases",), "none of the prompts in use shows `phases`. Add it to one.")
+        shown = any(uses_phases(found[name, getattr(cell.prompts, name)]) for name in cell.prompts_used)
+        is_meant = not {"synthesize", "rewrite", "metacognitive"}.isdisjoint(cell.prompts_used)
+        if not shown and ((is_meant and cell.phases != PHASES) or (entry.phases and not is_rated)):
+            where = ("methods", index, "phases") if entry.phases else ("phases",)
+            raise SpecError(where, f"none of the prompts of `{cell.label}` shows `phases`. Add it to one.")
     return found
 
 

@@ -28,7 +28,7 @@ def _method(spec: Spec, entry: MethodEntry, where: Location) -> str:
 def _fault(recipe: Recipe, entry: MethodEntry) -> tuple[str, str] | None:
     """The field to blame, and why."""
     built_in = [change for change in recipe.changes if not split_function(change)]
-    is_skipped = entry.traces and recipe.rewrite and recipe.traces != "file"
+    is_skipped = entry.traces and recipe.rewrite and recipe.traces not in ("file", "synthesis")
     faults = (
         (
             next((part for part in ("filter", "change", "final_filter") if getattr(entry, part)), ""),
@@ -68,9 +68,10 @@ def recipe_of(spec: Spec, entry: MethodEntry, where: Location) -> tuple[str, Rec
     usual = RECIPES[method]
     if "grpo" in entry.model_fields_set:
         usual = replace(usual, grpo=entry.grpo is not None)
+    are_drafts = not entry.method or ("rewrite" in entry.change and usual.traces not in (None, "synthesis"))
     recipe = replace(
         usual,
-        traces=entry.source or usual.traces or ("file" if entry.traces and not entry.method else None),
+        traces="file" if entry.traces and are_drafts else entry.source or usual.traces,
         filters=tuple(dict.fromkeys([*usual.filters, *entry.filter])),
         changes=(*usual.changes, *entry.change),
         final_filters=tuple(entry.final_filter),
@@ -92,8 +93,8 @@ def imported_by(entry: MethodEntry, recipe: Recipe, student: str, where: Locatio
         return traces
     if traces.model_fields_set - {"released", "revision", "keep"}:
         raise SpecError(where, "`released` says where the traces are. Give only `revision` or `keep` beside it.")
-    if not entry.method:
-        raise SpecError(where, "the authors released traces for each method. Name the `method`.")
+    if recipe.traces == "file":
+        raise SpecError(where, "the authors released traces for their own methods. Name one, and add no `rewrite`.")
     if not (released := released_traces(recipe, student)):
         raise SpecError(where, f"the authors released these for {', '.join(TRAINED)} only. Set the entry's `scales`.")
     return released.model_copy(update={"revision": traces.revision, "keep": traces.keep})

@@ -162,8 +162,9 @@ def _left_behind(base: dict[str, Any], over: dict[str, Any], location: Location)
             other = ("config", "split") if "file" in over else ("file",)
             return (*other, *("path", "released") * ("hub" in over))
         return _HUB_ONLY if "path" in over else ("path", "released") if "hub" in over else ()
-    is_served = over.get("endpoint") and not base.get("endpoint") and over.get("model")
-    return base if is_served or over.get("model") == STUDENT != base.get("model") else ()
+    if over.get("endpoint") and over["endpoint"] != base.get("endpoint"):  # one server's key never goes to another
+        return base if over.get("model") else ("api_key_env",) * bool(base.get("endpoint"))
+    return base if over.get("model") == STUDENT != base.get("model") else ()
 
 
 def merge(base: Any, over: Any, location: Location = ()) -> Any:

@@ -12,7 +12,7 @@ from mbt_stages.model import REPO_PATTERN
 _OF_ENDPOINTS = {"api_key_env", "concurrency", "request"}
 _OF_WEIGHTS = {"dtype", "quantization", "trust_remote_code", "engine", "engine_options", "gpus", "replicas"}
 _OF_SELF_TEACHING = {"model", "max_tokens", "reasoning_effort", "temperature", "top_p", "top_k"}
-_OURS = {"model", "messages", "stream", "n"}
+_OURS = {"model", "messages", "n", "max_tokens", "max_completion_tokens"}
 
 
 def _check_model(model: ModelSpec, where: Location) -> None:
@@ -24,7 +24,7 @@ def _check_model(model: ModelSpec, where: Location) -> None:
         if model.endpoint.rstrip("/").endswith("/completions"):
             raise SpecError((*where, "endpoint"), "give the base URL, without /chat/completions.")
         if taken := sorted(model.request.keys() & _OURS):
-            raise SpecError((*where, "request", taken[0]), "this field cannot be changed. Remove it.")
+            raise SpecError((*where, "request", taken[0]), "this field is not set here. Remove it.")
     else:
         idle, why = given & _OF_ENDPOINTS, "it is for a model at an `endpoint`. Add one, or remove this."
         _check_weights(model, where)

@@ -35,7 +35,7 @@ class ModelSpec(Loading):
     revision: str | None = None
     """A branch, tag or commit on the hub. Default: `main`, pinned at first use. At an endpoint, any version name."""
     max_tokens: PositiveInt | None = None
-    """Caps every output of this model. Default for the teacher and the judge: 32,768."""
+    """Caps its every output. Default for the teacher and the judge: 32,768, or 8,192 for a hosted judge."""
     gpus: Annotated[PositiveInt | None, UNKEYED] = None
     """GPUs for each replica that generates. Default: the fewest that hold the model."""
     replicas: Annotated[PositiveInt | None, UNKEYED] = None

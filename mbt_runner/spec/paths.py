@@ -11,6 +11,7 @@ from mbt_runner.spec.models import STUDENT, traces_from
 
 _FILES = ("datasets/*/path", "methods/*/traces/path", "prompts/*", "methods/*/prompts/*", "include/*")
 _MODELS = ("students/*", "judge", "methods/*/model", "teacher", "tokenskip/model", "limopro/model")
+_SWEPT_MODELS = ("methods/*/sweep/tokenskip.model/*", "methods/*/sweep/limopro.model/*")
 _FUNCTIONS = ("metrics/*", "metrics/*/function", "grpo/reward", "methods/*/sweep/grpo.reward/*")
 _OF_RECIPES = [f"methods/*/{part}{item}" for part in ("filter", "change", "final_filter") for item in ("", "/*")]
 
@@ -46,7 +47,7 @@ def anchor_paths(data: dict[str, Any], folder: Path) -> None:
     for holder, key in _slots(data, *_FUNCTIONS, *_OF_RECIPES, "methods/*/grpo/reward"):
         if parts := split_function(holder[key]):
             holder[key] = f"{absolute(parts[0])}:{parts[1]}"
-    models = [*_MODELS, *(f"methods/*/{role}" for role in _MODELS[3:])]
+    models = [*_MODELS, *(f"methods/*/{role}" for role in _MODELS[3:]), *_SWEPT_MODELS]
     for holder, key in _slots(data, *models, *(f"{role}/model" for role in models)):
         name = holder[key]
         is_folder = name.startswith((".", "/", "~")) or (name not in ("", STUDENT) and absolute(name).is_dir())

@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, StringConstraints
 
 from mbt_runner.spec.problems import Location, SpecError
 from mbt_stages.errors import suggest
 from mbt_stages.phases import MAX_PHASES, PHASES, Phase, Phases
 from mbt_stages.settings import Settings
 
-_Text = Annotated[str, Field(min_length=1)]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class PhaseChange(Settings):
@@ -19,7 +19,7 @@ class PhaseChange(Settings):
     """As prompts call it."""
     task: _Text | None = None
     """What a reader does in it, such as "list what is not yet known"."""
-    before: str | None = None
+    before: Annotated[str, StringConstraints(to_lower=True)] | None = None
     """The key of the phase that follows it. Default: where it was, or last."""
 
 
@@ -44,12 +44,12 @@ def changed(phases: Phases, changes: PhaseChanges, where: Location) -> Phases:
         if change is None:
             own.pop(key, None)
             continue
-        if change.task and change.task.strip().lower() in ("no", "off", "none", "drop", "false"):
+        if change.task and change.task.lower() in ("no", "off", "none", "drop", "false"):
             raise SpecError((*where, key), "this would be its task. To drop a phase, write `false`.")
         old = known.setdefault(key, Phase(max(phase.number for phase in known.values()) + 1, key, "", ""))
         if old.number > MAX_PHASES:
             raise SpecError((*where, key), f"a spec may add {MAX_PHASES - len(PHASES)} phases. Change others instead.")
-        own[key] = old._replace(name=change.name or old.name, task=(change.task or old.task).strip().removesuffix("."))
+        own[key] = old._replace(name=change.name or old.name, task=(change.task or old.task).removesuffix("."))
     order = [phase.key for phase in phases if phase.key in own]
     for key in [key for key in own if key not in order]:  # a new one goes last, and a dropped one back to its place
         order.insert(sum(own[other].number < own[key].number for other in order), key)

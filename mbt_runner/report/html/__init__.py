@@ -11,6 +11,7 @@ from itertools import compress
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mbt_runner.experiment import Experiment
+from mbt_runner.ready import given_up
 from mbt_runner.report.figures import draw
 from mbt_runner.report.grid import Grid, Line, footnotes, grids
 from mbt_runner.report.html.browser import Browser
@@ -63,10 +64,12 @@ def as_html(store: Store, experiment: Experiment, bare: bool = False) -> str:
         tables.append({"heading": result.heading, "grids": [*_fitted(own)], "notes": notes, "figure": figure})
     script, style = (resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
     steps, finished = experiment.wanted_keys(), store.finished()
+    failed = given_up(store.failures()).keys() - finished
     page = _JINJA.get_template("page.html.jinja").render(
         name=experiment.name,
         steps=len(steps),
         finished=len(finished & steps.keys()),
+        failed=[step.name for step in experiment.wanted_steps() if step.key in failed],
         rows=len(cells),
         most_rows=MOST_ROWS,
         has_seeds=len({cell.seed for cell in experiment.cells}) > 1,

@@ -57,7 +57,7 @@ class Outputs:
         """What decides that an output is right, and that it had the answer."""
         had = "judge" if self._judges.keys() & {"inclusion", "rrp"} else "text"
         right = "judge" if "answer" in self._judges else "em"
-        return {"right": right, "had": had, "is_labelled": "rrp" in self._judges}
+        return {"right": right, "had": had, "is_labelled": "rrp" in self.evaluation.judges}
 
     def _column(self, key: str, name: str, questions: pa.Table) -> Any:
         table = pq.ParquetFile(self.store.step(key) / ROWS).read(["id", name])

@@ -1,4 +1,4 @@
-"""A few drafts beside the teacher's rewrites of them."""
+"""A few drafts beside the teacher's rewrites of them, of those that were kept."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -27,17 +27,22 @@ def _short(text: str) -> list[str]:
 
 
 def rewrites(store: Store, experiment: Experiment, cells: list[CellRecord]) -> dict[str, list[Pair]]:
-    """By step: its first drafts that were wrong, and its first that were right."""
+    """By the first row that uses them: the first drafts that were wrong, and the first that were right."""
     finished, found = store.finished(), {}
-    steps = (experiment.steps[key] for key in dict.fromkeys(key for cell in cells for key in cell.steps))
-    for step in islice((step for step in steps if "draft" in step.inputs and step.key in finished), _STEPS):
-        written = {row["id"]: row for row in islice(store.rows(step.key), _LOOKED_AT) if row["final"]}
+    users: dict[str, str] = {}
+    for cell in cells:
+        for select in (experiment.steps[key] for key in cell.steps if key in finished and key.startswith("select")):
+            if "draft" in experiment.steps[select.inputs["outputs"]].inputs:
+                users.setdefault(select.key, f"{cell.scale} {cell.method}")
+    for key, name in islice(users.items(), _STEPS):
+        step = experiment.steps[experiment.steps[key].inputs["outputs"]]
+        written = {row["id"]: row for row in islice(store.rows(key), _LOOKED_AT)}
         questions, drafts = (rows_of(store, step.inputs[role], written.keys()) for role in ("questions", "draft"))
         pairs: dict[bool, list[Pair]] = {False: [], True: []}
         for identifier, row in written.items():
             question, draft = questions[identifier], drafts[identifier]
             was_right = bool(score(extract_answer(draft["final"]), question["answer"], question["aliases"]).em)
-            texts = _short(f"{draft['reasoning']}\n\n{draft['final']}"), _short(row["final"])
+            texts = _short(f"{draft['reasoning']}\n\n{draft['final']}"), _short(row["reasoning"])
             pairs[was_right].append(Pair(question["question"], question["answer"], was_right, *texts))
-        found[step.name] = pairs[False][:_EACH_KIND] + pairs[True][:_EACH_KIND]
+        found[name] = pairs[False][:_EACH_KIND] + pairs[True][:_EACH_KIND]
     return found

@@ -28,6 +28,8 @@ def _numbered(file: TextIO, name: str) -> Iterator[tuple[int, list[str]]]:
             ) from error
         if cells is None:
             return
+        if delimiter == "\t" and any("\n" in cell and cell.count("\t") >= len(cells) - 1 for cell in cells):
+            raise UserError(f"{name}, row {number}: a quote here runs on into later rows. Save the file with quoting.")
         if any(map(str.strip, cells)):
             yield number, cells
 
@@ -36,7 +38,8 @@ def delimited_rows(file: TextIO, name: str) -> Iterator[tuple[int, Row]]:
     """Numbered as a spreadsheet shows them. An empty cell is None."""
     rows = _numbered(file, name)
     at, header = next(rows, (0, []))
-    names = [cell.strip() or f"column {place}" for place, cell in enumerate(header, 1)]
+    named = max((place for place, cell in enumerate(header, 1) if cell.strip()), default=0)
+    names = [cell.strip() or f"column {place}" for place, cell in enumerate(header[:named], 1)]
     if repeated := [column for column in names if names.count(column) > 1]:
         raise UserError(f"{name} has two columns named '{repeated[0]}'. Rename one.")
     for number, cells in rows:

@@ -17,7 +17,7 @@ _Names = Annotated[list[str], one_or_more(str)]
 # The usual names for each, and names that count only where none of those is there.
 _KNOWN: dict[Role, tuple[str, str]] = {
     "id": ("id", "_id qid question_id uid"),
-    "question": ("question", "query question_text problem input"),
+    "question": ("question", "query question_text problem input instruction prompt"),
     "answer": (
         "answer answers gold_answer gold_answers golden_answers possible_answers answers_objects",
         "ground_truth final_answer correct_answer target gold",
@@ -26,8 +26,10 @@ _KNOWN: dict[Role, tuple[str, str]] = {
     "passages": ("context contexts paragraphs passage passages document documents docs ctxs", "metadata.context"),
 }
 _NUMBERED = re.compile(r"(?:passage|context|document|doc|paragraph)_?\d+")
-_NO_PASSAGES = re.compile(r"supporting_facts|evidences|question_decomposition|decomposition|\w*prediction|response")
-_PROSE_WORDS = 6
+_NO_PASSAGES = re.compile(r"question_decomposition|decomposition|\w*prediction|response")
+_PROSE = re.compile(r"(?:\S+\s+){5}\S|[^\x00-\u0dff]{12}")
+"""Six words, or a run of a script that has no spaces."""
+_MORE_ANSWERS = re.compile(r"answer_?\d+")
 
 
 class Columns(Settings):
@@ -61,7 +63,7 @@ def value_at(fields: Row, column: str) -> Any:
     return value_at({plain_name(key): value for key, value in record.items()}, inner)
 
 
-def _has(fields: Row, column: str) -> bool:
+def has(fields: Row, column: str) -> bool:
     try:
         value_at(fields, column)
     except KeyError:
@@ -72,7 +74,7 @@ def _has(fields: Row, column: str) -> bool:
 def _is_prose(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_is_prose, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and len(value.split(maxsplit=_PROSE_WORDS)) >= _PROSE_WORDS
+    return isinstance(value, str) and bool(_PROSE.search(value[:200]))
 
 
 def _recognised(role: Role, record: Record, first: Layout | None) -> list[str]:
@@ -84,7 +86,7 @@ def _recognised(role: Role, record: Record, first: Layout | None) -> list[str]:
     else:
         # A later row that lacks its answer must not fall back on some other column.
         spare = [name for name in others.split() if first is None or role == "id" or name in first[role]]
-        found = [name for name in usual.split() if name in fields] or [name for name in spare if _has(fields, name)]
+        found = [name for name in usual.split() if name in fields] or [name for name in spare if has(fields, name)]
     found = [name for name in found if value_at(fields, name) is not None] or found[:1]
     if len(found) > 1 and role in ("question", "answer", "passages"):
         raise UserError(
@@ -102,7 +104,7 @@ def layout_of(record: Record, given: Columns, first: Layout | None = None) -> La
     for role in _KNOWN:
         layout[role] = _recognised(role, free, first) if (named := getattr(given, role)) is None else named
         for name in layout[role] if first is None else ():
-            if not _has(record.fields, name):
+            if not has(record.fields, name):
                 hint = suggest(name, record.fields)
                 raise UserError(f"{record.place}: `columns` names '{name}' for the {role}, which it lacks. {hint}")
     if first is None and (lacking := [role for role in ("question", "answer") if not layout[role]]):
@@ -111,17 +113,25 @@ def layout_of(record: Record, given: Columns, first: Layout | None = None) -> La
         raise UserError(
             f"{record.place}: no column is named like the {' or the '.join(lacking)}. Its columns are: {names}. "
             f"If those are its names, give the dataset `columns: {{{mapping}}}`. "
-            "If not, start the file with a row of names."
+            "If not, give each question a row of its own, and start the file with a row of names if it is a table."
+        )
+    if given.aliases is None and (more := [name for name in free.fields if _MORE_ANSWERS.fullmatch(name)]):
+        raise UserError(
+            f"{record.place}: `{more[0]}` may be another right answer. "
+            f"Give the dataset `columns: {{aliases: [{', '.join(more)}]}}`, or `columns: {{aliases: []}}` if not."
         )
     return layout
 
 
-def refuse_unread_passages(record: Record, layout: Layout) -> None:
+def refuse_unread_passages(record: Record, layout: Layout, passages: list[Row]) -> None:
     """Without them a run would succeed, on questions that cannot be answered."""
-    used = {plain_name(name) for names in layout.values() for name in names}
+    if _is_prose(passages):
+        return
+    used = {plain_name(part) for names in layout.values() for name in names for part in (name, name.partition(".")[0])}
+    usual = f"[{', '.join(layout['passages'])}]"
     for name, value in record.fields.items():
-        if name not in used and not _NO_PASSAGES.fullmatch(name) and _is_prose(value):
+        if name not in used and not _NO_PASSAGES.fullmatch(name) and "title" not in name and _is_prose(value):
             raise UserError(
-                f"{record.place}: no column is named like passages, but `{name}` may hold them. "
-                f"Give the dataset `columns: {{passages: {name}}}`, or `columns: {{passages: []}}` if it has none."
+                f"{record.place}: it has little or nothing named like passages, but `{name}` may hold them. "
+                f"Give the dataset `columns: {{passages: {name}}}`, or `columns: {{passages: {usual}}}` if it does not."
             )

@@ -9,10 +9,11 @@ from mbt_stages.metrics import normalised
 from mbt_stages.settings import digest
 
 _SHOWN = 3
+_QUOTES = str.maketrans("", "", "'\"\u2018\u2019\u201c\u201d")
 
 
 def _wording(question: Row) -> str:
-    return same_text(question["question"]).rstrip("?. ")
+    return same_text(question["question"].translate(_QUOTES)).rstrip("?. ")
 
 
 def _marks(question: Row) -> set[str]:

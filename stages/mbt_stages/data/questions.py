@@ -1,12 +1,11 @@
 """Reads records as questions: `id, question, answer, aliases, passages`."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from mbt_stages.data.layout import Columns, Layout, layout_of, refuse_unread_passages, value_at
+from mbt_stages.data.layout import Columns, Layout, has, layout_of, refuse_unread_passages, value_at
 from mbt_stages.data.records import Record
 from mbt_stages.data.values import answers_in, passages_in, text_of, unpacked
 from mbt_stages.errors import UserError
@@ -14,12 +13,13 @@ from mbt_stages.files import Row
 from mbt_stages.settings import digest
 
 _FAULTS_SHOWN = 10
-_DIVIDER = re.compile(r"[|;\n]|,(?!\d)")
+_COMMA = r",(?!\d{3}\b)"
+_DIVIDER, _BAR = re.compile(rf"([|;\n]|{_COMMA})"), re.compile(r"\A[^|]*\w(\|)\w")
 
 
 def same_text(text: str) -> str:
     """Equal for texts that differ only in case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+    return " ".join(text.lower().split())
 
 
 def _cell(fields: Row, column: str) -> Any:
@@ -28,13 +28,20 @@ def _cell(fields: Row, column: str) -> Any:
     return None
 
 
+def _is_plural(column: str) -> bool:
+    return column.lower().endswith(("answers", "aliases"))
+
+
 def _answers(fields: Row, column: str, separator: str | None) -> list[str]:
-    value, is_plural = _cell(fields, column), column.lower().endswith(("answers", "aliases"))
-    if isinstance(value, str) and separator is not None:
-        return answers_in(value.split(separator) if separator else value, column)
-    value = unpacked(value, column, is_plural)
-    if isinstance(value, str) and is_plural and (divider := _DIVIDER.search(value.strip())):
-        mark = divider[0].replace("\n", r"\n")
+    value = _cell(fields, column)
+    # A row that holds lists would have had its answers in one, had there been several.
+    is_one = not (separator or _is_plural(column)) and any(isinstance(cell, list | dict) for cell in fields.values())
+    if is_one or separator == "" or not isinstance(value := unpacked(value, column, _is_plural(column)), str):
+        return answers_in(value, column)
+    if separator:
+        return answers_in(re.split(_COMMA if separator == "," else re.escape(separator), value), column)
+    if divider := (_DIVIDER if _is_plural(column) else _BAR).search(value.strip()):
+        mark = divider[1].replace("\n", r"\n")
         raise ValueError(
             f"`{column}` may be one answer or several. Write it as a JSON list, or give the dataset "
             f'`columns: {{separator: "{mark}"}}` for several or `columns: {{separator: ""}}` for one'
@@ -43,13 +50,35 @@ def _answers(fields: Row, column: str, separator: str | None) -> list[str]:
 
 
 def gold_of(fields: Row, answer: list[str], aliases: list[str], separator: str | None = None) -> tuple[str, list[str]]:
-    """The answer and its aliases, from these columns."""
+    """The answer and its aliases, from these columns. Beside aliases, a column named for one answer is not divided."""
+
+    def own(name: str) -> str | None:
+        is_single = name in answer and not _is_plural(name) and any(has(fields, alias) for alias in aliases)
+        return "" if is_single and separator else separator
+
     first, others = (
-        [text for name in names for text in _answers(fields, name, separator)] for names in (answer, aliases)
+        [text for name in names for text in _answers(fields, name, own(name))] for names in (answer, aliases)
     )
     if not first:
         raise ValueError("it has no answer")
     return first[0], list(dict.fromkeys(first + others))[1:]
+
+
+def _passages(fields: Row, column: str, given: Columns) -> list[Row]:
+    """Those that are plain text take their titles from a column beside them."""
+    value = unpacked(_cell(fields, column), column)
+    found = passages_in(value, column, given.title, given.text)
+    if not found or not isinstance(value[0] if isinstance(value, list) else value, str):
+        return found
+    number = re.sub(r"^.*?(?=_?\d*$)", "", column)
+    name = given.title or ("titles" if "titles" in fields else f"title{number}")
+    if given.title and not has(fields, name):
+        raise ValueError(f"it has no `{name}` for `columns: {{title: ...}}`")
+    titles = unpacked(_cell(fields, name), name) or ""
+    titles = titles if isinstance(titles, list) else [titles] * len(found)
+    if len(titles) != len(found):
+        raise ValueError(f"`{name}` does not have a title for each passage")
+    return [passage | {"title": text_of(title or "", name)} for passage, title in zip(found, titles, strict=True)]
 
 
 def _question(fields: Row, layout: Layout, columns: Columns) -> Row:
@@ -57,12 +86,7 @@ def _question(fields: Row, layout: Layout, columns: Columns) -> Row:
     if not text:
         raise ValueError("it has no question")
     answer, aliases = gold_of(fields, layout["answer"], layout["aliases"], columns.separator)
-    passages = []
-    for name in layout["passages"]:
-        value = unpacked(_cell(fields, name), name)
-        passages += passages_in(value, name, columns.title, columns.text)
-        if columns.title and isinstance(value, str) and value.strip():
-            passages[-1]["title"] = text_of(_cell(fields, columns.title), columns.title)
+    passages = [passage for name in layout["passages"] for passage in _passages(fields, name, columns)]
     identifier = "-".join(text_of(_cell(fields, name), name) for name in layout["id"]) or digest(text, passages)[:16]
     return {"id": identifier, "question": text, "answer": answer, "aliases": aliases, "passages": passages}
 
@@ -87,8 +111,8 @@ def to_questions(records: Iterable[Record], name: str, columns: Columns | None =
                 if len(faults) == _FAULTS_SHOWN or "columns:" in str(error):
                     break
                 continue
-            if not layout["passages"] and given.passages is None:
-                refuse_unread_passages(record, layout)
+            if given.passages is None:
+                refuse_unread_passages(record, layout, question["passages"])
             seen[question["id"]] = record.number
             yield question
     except UserError as error:

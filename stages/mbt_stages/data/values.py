@@ -5,6 +5,7 @@ import io
 import math
 import re
 import tokenize
+import unicodedata
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -13,7 +14,11 @@ from typing import Any
 from mbt_stages.data.json_text import DECODER
 from mbt_stages.files import Row
 
-_QUOTED_ITEMS = re.compile(r"""\s*(?:\[\s*\]\s*\Z|(?:[\[({]\s*)+["'].*[\]}]\s*\Z)""", re.DOTALL)
+_QUOTED_ITEMS = re.compile(
+    r"""\s*(?:\[\s*\]\s*\Z|[\[{][\s\[({]*(?:array\(|["'].*(?:["'][,:]|[\]}]\s*\Z)))""", re.DOTALL
+)
+"""It matches a list that was cut short too."""
+_YES_OR_NO = {"true": "yes", "false": "no"}
 _TITLES = ("title", "wikipedia_title")
 _TEXTS = ("text", "paragraph_text", "sentences", "content", "contents", "passage_text", "passage", "paragraph", "body")
 _ANSWERS = ("value", "text", "spans", "answer")
@@ -21,11 +26,14 @@ _ANSWERS = ("value", "text", "spans", "answer")
 
 def text_of(value: Any, field: str) -> str:
     if isinstance(value, str):
-        return value.strip()
+        if not value.isascii() and re.search("[\ud800-\udfff]", value):
+            raise ValueError(f"`{field}` holds half of a character, as where text was cut inside an emoji")
+        return unicodedata.normalize("NFC", value).strip()  # an accent saved apart from its letter would not match
     if value is None or (isinstance(value, float) and math.isnan(value)):
         raise ValueError(f"it has no `{field}`")
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal | date):
-        raise ValueError(f"`{field}` must be text, not {type(value).__name__}")
+        hint = '. From pandas, save it with orient="records"' * (isinstance(value, dict) and "0" in value)
+        raise ValueError(f"`{field}` must be text, not {type(value).__name__}{hint}")
     # A column of whole numbers with one gap is saved as floats, and a column of days as times.
     return str(value).removesuffix(" 00:00:00" if isinstance(value, datetime) else ".0" * isinstance(value, float))
 
@@ -52,8 +60,8 @@ def unpacked(value: Any, field: str, is_plural: bool = False) -> Any:
             return _literal(value.strip())
         except (ValueError, TypeError, SyntaxError, tokenize.TokenError, MemoryError, RecursionError) as error:
             raise ValueError(
-                f"`{field}` looks like a list, but is neither JSON nor Python. If it is a printed array, "
-                "save the data as JSON Lines or Parquet"
+                f"`{field}` looks like a list, but is neither JSON nor Python. "
+                "If it was cut short or is a printed array, save the data as JSON Lines or Parquet"
             ) from error
 
 
@@ -73,6 +81,8 @@ def answers_in(value: Any, field: str) -> list[str]:
     if isinstance(value, list | tuple):
         return [answer for item in value for answer in answers_in(item, field)]
     text = text_of(value, field)
+    if text.lower() in _YES_OR_NO:  # as a CSV has it
+        return [text, _YES_OR_NO[text.lower()]]
     # Scoring drops punctuation, so 1843.0 would not match 1843.
     return [text, text.partition(".")[0]] if re.fullmatch(r"-?\d+\.0+", text) else [text] * bool(text)
 

@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 
 from mbt_stages.engines.api_keys import api_key
+from mbt_stages.engines.replies import Reply, read_reply
 from mbt_stages.engines.throttle import Throttle, UnavailableError, asked_to_wait
 from mbt_stages.errors import UserError
 from mbt_stages.model import Endpoint
@@ -16,7 +17,8 @@ from mbt_stages.model import Endpoint
 PATIENCE_SECONDS = 1800
 """How long it may go without answering any request."""
 FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1.0, 60
-_TIMEOUT = httpx.Timeout(2700, connect=20)  # a long reply comes in one piece
+_TIMEOUT = httpx.Timeout(2700, connect=20)  # a server may say nothing while its model reasons
+_SHOWN = 400
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
 
@@ -44,12 +46,13 @@ class Client:
         self._throttle.close()
         self._http.close()
 
-    def post(self, body: dict[str, Any], tries: int | None = None) -> dict[str, Any]:
-        """A reply with a choice in it. `tries` bounds the server's errors, and not its rate limits."""
+    def post(self, body: dict[str, Any], tries: int | None = None) -> Reply:
+        """`tries` bounds the server's errors, and not its rate limits."""
         errors, began = 0, time.monotonic()
         for attempt in count():
             with self._throttle.turn():
                 status, reply, said, asked = self._once(body)
+                self._raise_if_final(status, said)
                 wait = min(FIRST_WAIT_SECONDS * 2 ** min(attempt, 10), _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
                 is_limit = status == HTTPStatus.TOO_MANY_REQUESTS or (asked > 0 and not reply)
                 wait = min(asked, self._patience) if asked > 0 else wait
@@ -59,7 +62,6 @@ class Client:
                 self._answered = time.monotonic()
                 self._throttle.widen()
                 return reply
-            self._raise_if_final(status, said)
             if time.monotonic() + wait - max(self._answered, began) > self._patience:
                 raise UnavailableError(f"{self.name} does not answer: {said}", is_limit)
             if not is_limit:
@@ -68,28 +70,25 @@ class Client:
                 time.sleep(wait)
         raise AssertionError
 
-    def _once(self, body: dict[str, Any]) -> tuple[int, dict[str, Any] | None, str, float]:
+    def _once(self, body: dict[str, Any]) -> tuple[int, Reply | None, str, float]:
         """The status, and then the reply, or else what went wrong and how long it asks to be left alone."""
         try:
             response = self._http.post(f"{self._endpoint.url}/chat/completions", json=body)
         except httpx.RequestError as error:
             return HTTPStatus.BAD_GATEWAY, None, self._safe(f"{type(error).__name__}: {error}"), 0
-        try:
-            reply = response.json()
-            choice = reply["choices"][0]
-            if response.is_success and isinstance(choice["message"], dict) and choice.get("finish_reason") != "error":
-                return response.status_code, reply, "", 0
-        except (ValueError, LookupError, TypeError):
-            pass
-        said = self._safe(f"{response.status_code} {response.text}")
+        if response.is_success and (reply := read_reply(response.text)):
+            return response.status_code, reply, "", 0
+        said = self._safe(f"{response.status_code} {response.text}", from_end=response.is_success)
         return response.status_code, None, said, asked_to_wait(response.headers)
 
-    def _safe(self, text: str) -> str:
+    def _safe(self, text: str, from_end: bool = False) -> str:
         """Some servers quote a key that they refuse."""
-        return " ".join((text.replace(self._key, "***") if self._key else text).split())[:400]
+        text = " ".join((text.replace(self._key, "***") if self._key else text).split())
+        return text[-_SHOWN:] if from_end else text[:_SHOWN]
 
     def _raise_if_final(self, status: int, said: str) -> None:
-        if status in _REFUSALS or status == HTTPStatus.FORBIDDEN:  # a moderated row gets a 403 too
+        # A moderated row gets a 403, and one that alone is over a minute's allowance a 429.
+        if status in (*_REFUSALS, HTTPStatus.FORBIDDEN) or "request too large" in said.lower():
             raise RefusedError(status, said)
         if status == HTTPStatus.PAYMENT_REQUIRED or "insufficient_quota" in said:
             raise UserError(f"{self.name} says: {said} Add credit, and `mbt-run apply` goes on from here.")

@@ -10,7 +10,7 @@ from typing import Any
 from mbt_stages.engines.interface import Completion, Request
 
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|max_model_len|model length|prompt is too long|input token count"
+    r"context[ _](length|window|size)|max_model_len|model length|prompt is too long|input token count|max_new_tokens"
 )
 
 
@@ -34,10 +34,15 @@ def side_by_side(ask: Callable[[Request], Completion], requests: Iterable[Reques
         return len(futures)
 
     try:
-        flying = send(most)
+        flying, errors = send(most), list[BaseException]()
         while flying:
-            completion = landed.get().result()
-            flying += send(1) - 1
-            yield completion
+            future, flying = landed.get(), flying - 1
+            if error := future.exception():
+                errors.append(error)
+            else:
+                flying += 0 if errors else send(1)
+                yield future.result()
+        if errors:  # only now, since those in flight have been paid for
+            raise errors[0]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

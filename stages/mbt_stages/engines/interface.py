@@ -13,7 +13,7 @@ Effort = Literal["low", "medium", "high"]
 Temperature = Annotated[float, Field(ge=0, le=2)]  # vLLM takes no more
 TopP = Annotated[float, Field(gt=0, le=1)]
 
-PROMPT_TOO_LONG = "prompt too long"
+PROMPT_TOO_LONG, UNREADABLE = "prompt too long", "unreadable verdict"
 
 
 class Decoding(Settings):

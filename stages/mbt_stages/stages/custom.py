@@ -52,7 +52,9 @@ def run(settings: Custom, attempt: Attempt) -> Summary:
     if not kept:
         raise UserError(f"{settings.code} kept none of {total} traces, so there is nothing to train on. Loosen it.")
     write_samples(attempt, ({"Trace": row["reasoning"], "Reply": row["final"]} for row in read_parquet(path)))
-    return Summary(rows=kept, dropped={f"by {settings.code.function}": total - kept} if kept < total else {})
+    dropped = {f"by {settings.code.function}": total - kept} if kept < total else {}
+    bare = sum(not row["reasoning"] for row in read_parquet(path, ["reasoning"])) * (settings.use == "transform")
+    return Summary(rows=kept, dropped=dropped, warning=f"left {bare} of {kept} traces with no reasoning" * bool(bare))
 
 
 STAGE = Stage("custom", 1, "plain", Custom, run)

@@ -8,11 +8,12 @@ from statistics import fmean
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.completing import FailedShare, complete, count_failures, tokens_used
 from mbt_stages.engines.interface import Completion, Request, Sampling
-from mbt_stages.files import schema_of, write_parquet
+from mbt_stages.files import Row, schema_of, write_parquet
 from mbt_stages.prompts import Conversation
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import Settings, row_seed
 from mbt_stages.store import ROWS
+from mbt_stages.traces import without_answer
 from mbt_stages.work import Summary
 
 
@@ -23,11 +24,17 @@ class Generate(Settings):
     max_failed_share: FailedShare
 
 
+def _solution(output: Row) -> str:
+    """The teacher's message without its reasoning, unless that message is only an answer."""
+    final: str = output["final"]
+    return f"{output['reasoning']}\n\n{final}".strip() if final and not without_answer(final) else final
+
+
 def _earlier_outputs(attempt: Attempt) -> dict[str, dict[str, str]]:
     """Text from earlier steps, by template variable and question id."""
     found = {}
-    if "solution" in attempt.step.inputs:  # the teacher's message, without its hidden reasoning
-        found["solution"] = {row["id"]: row["final"] for row in attempt.rows("solution", ["id", "final"])}
+    if "solution" in attempt.step.inputs:
+        found["solution"] = {row["id"]: _solution(row) for row in attempt.rows("solution")}
     if "draft" in attempt.step.inputs:  # all that the student wrote
         found["draft"] = {row["id"]: f"{row['reasoning']}\n\n{row['final']}".strip() for row in attempt.rows("draft")}
     return found

@@ -5,7 +5,7 @@ from collections import Counter
 from mbt_stages.answers import is_degenerate
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.completing import FailedShare, complete, count_failures, tokens_used
-from mbt_stages.engines.interface import PROMPT_TOO_LONG, Completion, Request, Sampling
+from mbt_stages.engines.interface import PROMPT_TOO_LONG, UNREADABLE, Completion, Request, Sampling
 from mbt_stages.files import Row, schema_of, write_parquet
 from mbt_stages.prompts import Conversation
 from mbt_stages.rubrics import RUBRICS, Query, RubricName, mqi_rubric
@@ -34,7 +34,7 @@ def read_reply(reply: Completion, query: Query) -> Row:
     if reply.error:
         return {"error": _TOO_LONG if reply.error == PROMPT_TOO_LONG else reply.error}
     if (verdict := query.form.parse(reply.final)) is None:
-        return {"error": _CUT_OFF if reply.cut_off else "unreadable verdict", "reply": reply.final}
+        return {"error": _CUT_OFF if reply.cut_off else UNREADABLE, "reply": reply.final}
     return {**query.read(verdict), "reply": reply.final}
 
 

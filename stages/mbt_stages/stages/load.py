@@ -57,13 +57,14 @@ def smoke_sample(questions: Iterable[Row], seed: int) -> list[Row]:
 def run(settings: Load, attempt: Attempt) -> Summary:
     import pyarrow as pa
 
-    read, shared = count(), 0
+    read, shared, bare = count(), 0, 0
     held_out = HeldOut({role: attempt.rows(role) for role in attempt.step.inputs if role.startswith(WITHOUT)})
 
     def own() -> Iterable[Row]:
-        nonlocal shared
+        nonlocal shared, bare
         records = records_of(settings, attempt.store.blob)
         for question, _ in zip(to_questions(records, settings.name, settings.columns), read, strict=False):
+            bare += not question["passages"]
             if held_out.dataset_of(question):
                 shared += 1
             else:
@@ -81,10 +82,14 @@ def run(settings: Load, attempt: Attempt) -> Summary:
     passages = pa.list_(pa.struct({"title": text, "text": text}))
     schema = pa.schema({"id": text, "question": text, "answer": text, "aliases": pa.list_(text), "passages": passages})
     rows = write_parquet(attempt.output / ROWS, questions, schema)
+    total = next(read)
     if shared and not rows:
         raise UserError(f"Every question of {settings.name} is in the evaluation data too. Train on others.")
     return Summary(
-        rows=rows, dropped={"also evaluated on": shared} if shared else {}, metrics={SOURCE_ROWS: next(read)}
+        rows=rows,
+        dropped={"also evaluated on": shared} if shared else {},
+        metrics={SOURCE_ROWS: total},
+        warning=f"has no passages for {bare} of {total} questions" if 0 < bare < total else "",
     )
 
 

@@ -39,6 +39,8 @@ class Select(Settings):
     """
     scorer: Scorer | None = None
     drop_leaks: bool | None = None
+    or_reasoning: bool | None = None
+    """A tuned student thinks and then only answers, whatever it is asked. Its thinking then stands for its message."""
 
 
 def reason_to_drop(output: Row, question: Row, settings: Select) -> str | None:
@@ -79,6 +81,8 @@ def run(settings: Select, attempt: Attempt) -> Summary:
     def traces() -> Iterator[Row]:
         nonlocal bare
         for question, output in attempt.with_questions("outputs"):
+            if settings.or_reasoning and not without_answer(output["final"]):
+                output["final"] = output["reasoning"]
             if reason := reason_to_drop(output, question, settings):
                 dropped[reason] += 1
             elif settings.reasoning != "final":

@@ -78,13 +78,13 @@ class Runs:
         labels = [RunTag(_legal(name), str(value)) for name, value in flatten(tags)]
         self.client.log_batch(run.info.run_id, metrics=metrics, tags=labels)
 
-    def attach(self, run: Run, source: Path) -> None:
+    def attach(self, run: Run, source: Path, is_small: bool = False) -> None:
         """Makes a file or folder of the store an artifact, as far as the server allows."""
         if not source.exists():
             return
         if self.artifacts == "link":
             self._link(run, source)
-        elif self.artifacts == "upload":
+        elif self.artifacts == "upload" or is_small:
             self.client.log_artifact(run.info.run_id, str(source))
 
     def _link(self, run: Run, source: Path) -> None:
