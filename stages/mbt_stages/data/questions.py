@@ -32,11 +32,9 @@ def _is_plural(column: str) -> bool:
     return column.lower().endswith(("answers", "aliases"))
 
 
-def _answers(fields: Row, column: str, separator: str | None) -> list[str]:
+def _answers(fields: Row, column: str, separator: str | None, is_whole: bool) -> list[str]:
     value = _cell(fields, column)
-    # A row that holds lists would have had its answers in one, had there been several.
-    is_one = not (separator or _is_plural(column)) and any(isinstance(cell, list | dict) for cell in fields.values())
-    if is_one or separator == "" or not isinstance(value := unpacked(value, column, _is_plural(column)), str):
+    if separator == "" or not isinstance(value := unpacked(value, column, _is_plural(column)), str) or is_whole:
         return answers_in(value, column)
     if separator:
         return answers_in(re.split(_COMMA if separator == "," else re.escape(separator), value), column)
@@ -50,15 +48,13 @@ def _answers(fields: Row, column: str, separator: str | None) -> list[str]:
 
 
 def gold_of(fields: Row, answer: list[str], aliases: list[str], separator: str | None = None) -> tuple[str, list[str]]:
-    """The answer and its aliases, from these columns. Beside aliases, a column named for one answer is not divided."""
-
-    def own(name: str) -> str | None:
-        is_single = name in answer and not _is_plural(name) and any(has(fields, alias) for alias in aliases)
-        return "" if is_single and separator else separator
-
-    first, others = (
-        [text for name in names for text in _answers(fields, name, own(name))] for names in (answer, aliases)
+    """The answer and its aliases, from these columns."""
+    # A row with aliases or lists has a place for several answers, so a column named for one holds one.
+    has_room = any(has(fields, name) for name in aliases) or (
+        not separator and any(isinstance(cell, list | dict) for cell in fields.values())
     )
+    first = [text for name in answer for text in _answers(fields, name, separator, has_room and not _is_plural(name))]
+    others = [text for name in aliases for text in _answers(fields, name, separator, False)]
     if not first:
         raise ValueError("it has no answer")
     return first[0], list(dict.fromkeys(first + others))[1:]

@@ -43,7 +43,8 @@ def _read(body: str) -> Reply | None:
             reply.finish = choice.get("finish_reason") or reply.finish
             reply.is_refusal |= bool(message.get("refusal")) or reply.finish.startswith("content_filter")
     reply.content, reply.reasoning = "".join(content), "".join(reasoning)
-    return reply if reply.finish and reply.finish not in _BROKEN else None
+    has_ended = reply.finish or (is_whole and reply.content)
+    return reply if has_ended and reply.finish not in _BROKEN else None
 
 
 def read_reply(body: str) -> Reply | None:
