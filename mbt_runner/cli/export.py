@@ -72,7 +72,7 @@ def _model(lab: Lab, experiment: Experiment, cell: CellRecord, folder: Path) -> 
     cells = [other for other in experiment.cells if other.seed == cell.seed]
     report = lab.report(experiment.model_copy(update={"views": views, "cells": cells}))
     for result in report.results:
-        result.title, result.notes = f"Results: {result.heading}", []
+        result.title = f"Results: {result.heading}"
     (folder / "README.md").write_text(model_card(experiment, cell, report, lab.history().rows), encoding="utf-8")
 
 

@@ -20,8 +20,8 @@ _SHOWN_STAGES = ("import", "generate", "select", "custom", "prune", "sft", "grpo
 _WRITES = {
     "draft": "answers unaided",
     "solve": "writes a solution, shown the answer",
-    "rewrite": "rewrites each draft in phases",
-    "synthesize": "writes a trace in phases, shown the answer",
+    "rewrite": "rewrites each draft, shown the answer",
+    "synthesize": "writes a trace, shown the answer",
 }
 _EXAMPLE = {"id": "", "question": "QUESTION", "passages": [{"title": "TITLE", "text": "TEXT"}] * 2}
 
