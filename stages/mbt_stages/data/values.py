@@ -89,9 +89,10 @@ def answers_in(value: Any, field: str) -> list[str]:
 
 def _passage(title: Any, text: Any, field: str) -> Row:
     # HotpotQA's sentences bring their own leading space, and 2Wiki's do not.
-    parts = [text_of(part, field) for part in (text if isinstance(text, list | tuple) else [text])]
+    if isinstance(text, list | tuple):
+        text = " ".join([part if isinstance(part, str) else text_of(part, field) for part in text])
     title = " ".join(text_of(title or "", field).split())
-    return {"title": title, "text": " ".join(" ".join(parts).split())}
+    return {"title": title, "text": " ".join(text_of(text, field).split())}
 
 
 def _record(item: Row, field: str, title: str | None, text: str | None) -> tuple[Any, Any]:
