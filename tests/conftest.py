@@ -71,7 +71,8 @@ def toy_model(tmp_path_factory):
 def in_vllm():
     """The start of a command that runs in an environment with vLLM."""
     if wrapper := os.environ.get("MBT_TEST_VLLM"):
-        return [wrapper]
+        threads = os.environ.get("OMP_NUM_THREADS")  # the wrapper may set its own
+        return [wrapper, *(["env", f"OMP_NUM_THREADS={threads}"] if threads else [])]
     if not shutil.which("vllm"):
         lacking("vllm", "needs vLLM: install the gpu extra, or set MBT_TEST_VLLM")
     return []

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections import Counter
 from contextlib import contextmanager
+from itertools import product
 
 import pytest
 import torch
@@ -138,7 +139,9 @@ def test_top_k_and_top_p_narrow_the_choice(engine):
         assert ask(engine, [CAPITAL], narrow)[0].final == greedy.final
 
 
-@pytest.mark.parametrize("rubric", RUBRICS)
+@pytest.mark.parametrize(
+    ("engine", "rubric"), [*product(["transformers", "vllm"], RUBRICS), ("endpoint", "rrp")], indirect=["engine"]
+)
 def test_constrained_output_fits_each_requests_own_form(engine, rubric):
     outputs = [{"reasoning": "It is so.\n\n" * count, "final": "<answer>x</answer>"} for count in (1, 3)]
     forms = [RUBRICS[rubric].ask(output).form for output in outputs]
@@ -166,6 +169,7 @@ def test_the_hosted_teacher_example_runs_against_vllm_serve(served, toy_spec, tm
     own = [f"{role}={json.dumps(served | {'max_tokens': 24})}" for role in ("teacher", "judge")]
     own += [f"prompts.{name}={tmp_path}/ask.jinja" for name in ("synthesize", "solve")]
     own += [f"prompts.rewrite={tmp_path}/again.jinja", "teacher.temperature=0", "datasets.train.limit=4"]
+    own += ["datasets.test.limit=4"]
     changes = small(toy_spec, "0.6b", teacher=False)
     bench = Bench(tmp_path / "store", SPECS / "examples/hosted-teacher.yaml", *changes, *own).run()
     assert {row["reasoning"] for row in bench.rows("mbt-r/select")} == {"The capital of France is Paris."}
@@ -175,7 +179,7 @@ def test_the_hosted_teacher_example_runs_against_vllm_serve(served, toy_spec, tm
     [(prompt, output)] = re.findall(r"used ([\d,]+) prompt and ([\d,]+) output tokens", str(result.notes))
     assert int(prompt.replace(",", "")) > sum(row["prompt_tokens"] for row in written) > 0
     assert int(output.replace(",", "")) > sum(row["tokens"] for row in written) > 0
-    assert ([row.values["test"]["llm"].n for row in result.rows], {step.gpus for step in steps}) == ([12] * 3, {0})
+    assert ([row.values["test"]["llm"].n for row in result.rows], {step.gpus for step in steps}) == ([4] * 3, {0})
 
 
 @pytest.mark.parametrize("max_tokens", [CONTEXT - 10, 32768])

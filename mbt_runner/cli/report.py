@@ -18,6 +18,7 @@ from mbt_runner.report.examples import Example
 from mbt_runner.report.files import as_csv, write_folder
 from mbt_runner.report.latex import as_latex
 from mbt_runner.report.markdown import as_markdown
+from mbt_runner.report.panels import panels
 from mbt_runner.report.terminal import print_report
 from mbt_runner.spec.load import SMOKE_SUFFIX, LoadedSpec
 from mbt_runner.spec.narrow import narrow
@@ -89,3 +90,5 @@ def report(
         print("\n".join((as_latex if form == "latex" else as_markdown)(r, bare) for r in found.results), end="")
     elif not folder:
         print_report(found, out, bare)
+        if any(map(panels, found.results)):
+            say(f"`mbt-run report {spec} --out DIR` draws the figures.")
