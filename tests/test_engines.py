@@ -169,7 +169,6 @@ def test_the_hosted_teacher_example_runs_against_vllm_serve(served, toy_spec, tm
     own = [f"{role}={json.dumps(served | {'max_tokens': 24})}" for role in ("teacher", "judge")]
     own += [f"prompts.{name}={tmp_path}/ask.jinja" for name in ("synthesize", "solve")]
     own += [f"prompts.rewrite={tmp_path}/again.jinja", "teacher.temperature=0", "datasets.train.limit=4"]
-    own += ["datasets.test.limit=4"]
     changes = small(toy_spec, "0.6b", teacher=False)
     bench = Bench(tmp_path / "store", SPECS / "examples/hosted-teacher.yaml", *changes, *own).run()
     assert {row["reasoning"] for row in bench.rows("mbt-r/select")} == {"The capital of France is Paris."}
@@ -179,7 +178,7 @@ def test_the_hosted_teacher_example_runs_against_vllm_serve(served, toy_spec, tm
     [(prompt, output)] = re.findall(r"used ([\d,]+) prompt and ([\d,]+) output tokens", str(result.notes))
     assert int(prompt.replace(",", "")) > sum(row["prompt_tokens"] for row in written) > 0
     assert int(output.replace(",", "")) > sum(row["tokens"] for row in written) > 0
-    assert ([row.values["test"]["llm"].n for row in result.rows], {step.gpus for step in steps}) == ([4] * 3, {0})
+    assert ([row.values["test"]["llm"].n for row in result.rows], {step.gpus for step in steps}) == ([12] * 3, {0})
 
 
 @pytest.mark.parametrize("max_tokens", [CONTEXT - 10, 32768])
