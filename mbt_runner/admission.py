@@ -18,13 +18,14 @@ _WHILE_TRAINING = 12
 
 def blobs_of(step: Step) -> set[str]:
     files = (step.model and step.model.weights.files) or {}
-    return {*files.values(), *filter(None, [step.settings.get("blob"), (step.code or {}).get("blob")])}
+    return {*files.values(), *filter(None, [step.settings.get("blob"), step.code.blob if step.code else None])}
 
 
 def _check_offered(step: Step, site: Site) -> None:
     if step.code and not site.allow_user_code:
-        function = f"{step.code['file']}:{step.code['function']}"
-        raise UserError(f"This site runs no code of users, such as {function}. Ask the admin for `site.allowUserCode`.")
+        raise UserError(
+            f"This site runs no code of users, such as {step.code}. Ask the admin for `site.allowUserCode`."
+        )
     if (endpoint := step.endpoint) and endpoint.api_key_env and not site.secret_for(endpoint.api_key_env, endpoint.url):
         offers = ", ".join(f"{key.env} for {key.endpoint}" for key in site.api_keys) or "none"
         raise UserError(

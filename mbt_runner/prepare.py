@@ -11,7 +11,6 @@ from mbt_stages.stages.generate import Generate
 from mbt_stages.stages.grpo import Grpo
 from mbt_stages.stages.judge import Judge
 from mbt_stages.stages.sft import Sft
-from mbt_stages.user_code import Code
 from mbt_stages.weights import download_key
 from mbt_stages.work import Step
 
@@ -64,7 +63,7 @@ def _add_checks(added: Graph, experiment: Experiment, missing: list[Step]) -> li
     for apart in _splits(experiment):
         keys.append(added.add("check/overlap", check.STAGE, check.Check(apart=apart), {}))
         added.steps[keys[-1]].after = [apart.training, *apart.evaluation.values()]
-    for code in {digest(step.code): Code.model_validate(step.code) for step in missing if step.code}.values():
+    for code in dict.fromkeys(filter(None, (step.code for step in missing))):
         key = f"check-{digest(code, occasion)}"
         keys.append(added.add(f"check/{code}", check.STAGE, check.Check(code=code), {}, key=key))
     served: dict[str, tuple[Model, set[check.Probe]]] = {}

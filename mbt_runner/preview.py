@@ -15,7 +15,7 @@ from mbt_runner.spec.schema import Spec
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
 from mbt_stages.model import Model
-from mbt_stages.prompts import STAND_INS, variables_of
+from mbt_stages.prompts import STAND_INS
 from mbt_stages.settings import digest
 from mbt_stages.stages.check import Prompts
 from mbt_stages.stages.load import size_of
@@ -108,7 +108,7 @@ class Preview:
         served = [own.context for own in (self._spec.teacher, self._spec.judge) if own and own.model == name]
         context = chat.context if chat else next(filter(None, served), None)
         counts = list(map(len, ruler.encode_all([*texts, *(self._text(prompts, chat, row) for row in longest)])))
-        is_partial = any(variables_of(turn.template) & STAND_INS.keys() for turn in prompts.conversation.turns)
+        is_partial = prompts.conversation.has_blanks
         rest = f" of {context:,} tokens" if context else " tokens"
         rest += ", by another model's tokenizer" * (not chat) + ", plus what the brackets stand for" * is_partial
         rest += f". The longest prompt has {max(counts):,}" * bool(longest)

@@ -74,7 +74,7 @@ def _sharing(step: Step) -> Hashable:
         return step.key
     model = step.model
     if step.code or model is None:  # a user's code is kept from Jobs that are given the hub's token
-        return step.code["blob"] if step.code else None
+        return step.code.blob if step.code else None
     served = model.endpoint and model.endpoint.model_dump_json()
     return step.kind, digest(model), model.engine, model.engine_options, step.gpus, served
 

@@ -31,6 +31,10 @@ class Recipe:
     def rewrite(self) -> bool:
         return "rewrite" in self.changes
 
+    def skips_rewrite(self, is_imported: bool) -> bool:
+        """Traces that are imported for a method which rewrites are finished rewrites."""
+        return is_imported and self.rewrite and self.traces not in ("file", "synthesis")
+
     @property
     def prune(self) -> str | None:
         return next((change for change in self.changes if change in PRUNINGS), None)

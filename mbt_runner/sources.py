@@ -11,9 +11,9 @@ from mbt_runner.spec.models import ModelSpec, SourceSpec
 from mbt_stages.data.records import format_of
 from mbt_stages.data.sources import Source
 from mbt_stages.errors import UserError
+from mbt_stages.function import Code
 from mbt_stages.model import REPO_PATTERN, Weights
 from mbt_stages.settings import digest
-from mbt_stages.user_code import Code
 from mbt_stages.weights import CODE_FILES, MODEL_FILES
 
 UNRESOLVED = "unresolved"

@@ -25,13 +25,14 @@ class TraceSteps:
     def build(self) -> str:
         builder, cell, recipe = self.builder, self.cell, self.cell.recipe
         changes, filters = list(recipe.changes), list(filter(split_function, recipe.filters))
-        is_finished = recipe.traces == "synthesis" or (recipe.rewrite and not cell.rewrites)
+        is_rewritten = recipe.skips_rewrite(bool(cell.imported))
+        is_finished = recipe.traces == "synthesis" or is_rewritten
         if cell.imported:
             author = cell.name
             traces = builder.imported(f"{cell.name}/import", cell, builder.trace_questions(cell))
         else:
             author, traces = self._written()
-        if recipe.rewrite and not cell.rewrites:
+        if is_rewritten:
             changes.remove("rewrite")
         # The paper's methods rewrite every draft as it is.
         is_whole = changes[:1] == ["rewrite"] and not (recipe.filters or cell.imported or is_finished)

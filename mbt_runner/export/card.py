@@ -47,15 +47,14 @@ def _listed(settings: dict[str, Any]) -> str:
 
 def _what(step: Step) -> str:
     given = step.settings
-    code = step.code and f"{step.code['file']}:{step.code['function']}"
     if step.stage == "generate" and step.model:
         does = _WRITES.get(step.name.rpartition("/")[2].partition("-")[0], "writes")
         return f"{_weights(step.model.weights)} {does}, with {_listed(given['sampling'])}"
     if step.kind == "training":
-        reward = {"reward": code or given["reward"] or "f1"} if step.stage == "grpo" else {}
+        reward = {"reward": step.code or given["reward"] or "f1"} if step.stage == "grpo" else {}
         return f"{step.stage.upper()}, with {_listed(reward | given['options'] | {'seed': given['seed']})}"
     if step.stage == "custom":
-        return f"The {given['use']} {code}"
+        return f"The {given['use']} {step.code}"
     if step.stage == "select":
         return f"Keeps usable traces: {given['keep']}"
     return f"Reads {_data(step)}" if step.stage == "import" else f"Prunes with {step.model and step.model.weights.name}"

@@ -60,7 +60,7 @@ def _methods(spec: Spec, cell: Cell) -> list[str]:
     if not (
         all(digest(settings) == digest(getattr(_DEFAULTS, name)) for name, settings in sections.items())
         and not any(getattr(cell.prompts, name) for name in cell.prompts_used)
-        and (cell.phases == PHASES or {"metacognitive", "synthesize", "rewrite"}.isdisjoint(cell.prompts_used))
+        and (cell.phases == PHASES or not cell.follows_phases)
         and not cell.start
         and (spec.scorer, cell.drop_leaks) == (_DEFAULTS.scorer, False)
         and _same(student, ModelSpec(model=student.model))

@@ -15,8 +15,7 @@ SECTIONS = ("decoding", "drafts", "tokenskip", "limopro", "sft", "grpo")
 
 
 def _rewrites(recipe: Recipe, is_imported: bool) -> bool:
-    """Traces that are imported for a method which rewrites are finished rewrites."""
-    return recipe.rewrite and (recipe.traces in ("file", "synthesis") or not is_imported)
+    return recipe.rewrite and not recipe.skips_rewrite(is_imported)
 
 
 def _teacher_writes(recipe: Recipe, is_imported: bool) -> bool:
@@ -96,3 +95,8 @@ class Cell:
             "segment": recipe.prune == "limopro",
         }
         return [name for name, is_used in used.items() if is_used]
+
+    @property
+    def follows_phases(self) -> bool:
+        """One of its prompts is there to ask for them."""
+        return not {"synthesize", "rewrite", "metacognitive"}.isdisjoint(self.prompts_used)

@@ -94,8 +94,7 @@ def _templates(spec: Spec, cells: list[Cell]) -> Templates:
                 raise SpecError(where, f"for this row, {why}.")
             found[name, path] = template(name, path, where)
         shown = any(uses_phases(found[name, getattr(cell.prompts, name)]) for name in cell.prompts_used)
-        is_meant = not {"synthesize", "rewrite", "metacognitive"}.isdisjoint(cell.prompts_used)
-        if not shown and ((is_meant and cell.phases != PHASES) or (entry.phases and not is_rated)):
+        if not shown and ((cell.follows_phases and cell.phases != PHASES) or (entry.phases and not is_rated)):
             where = ("methods", index, "phases") if entry.phases else ("phases",)
             raise SpecError(where, f"none of the prompts of `{cell.label}` shows `phases`. Add it to one.")
     return found

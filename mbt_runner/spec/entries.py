@@ -28,7 +28,7 @@ def _method(spec: Spec, entry: MethodEntry, where: Location) -> str:
 def _fault(recipe: Recipe, entry: MethodEntry) -> tuple[str, str] | None:
     """The field to blame, and why."""
     built_in = [change for change in recipe.changes if not split_function(change)]
-    is_skipped = entry.traces and recipe.rewrite and recipe.traces not in ("file", "synthesis")
+    is_skipped = recipe.skips_rewrite(bool(entry.traces))
     faults = (
         (
             next((part for part in ("filter", "change", "final_filter") if getattr(entry, part)), ""),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt
 
 from mbt_stages.data.layout import Columns
-from mbt_stages.data.sources import FILE_PATTERN
+from mbt_stages.data.sources import HubFile
 from mbt_stages.engines.interface import Effort, Temperature, TopP
 from mbt_stages.model import Loading, Url, Variable
 from mbt_stages.settings import UNKEYED, Settings
@@ -89,7 +89,7 @@ class SourceSpec(Settings):
     """Of a hub dataset that has several."""
     split: str | None = None
     """Of a hub dataset."""
-    file: Annotated[str, Field(pattern=FILE_PATTERN)] | None = None
+    file: HubFile | None = None
     """One file of a hub dataset, in place of a split."""
     revision: str | None = None
     """A branch, tag or commit on the hub. Default: `main`, pinned at first use."""

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from mbt_stages.answers import extract_answer
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
+from mbt_stages.function import Code
 from mbt_stages.metrics import Scorer, score
-from mbt_stages.model import Sha256
-from mbt_stages.settings import UNKEYED, Settings
 from mbt_stages.store import Store
 from mbt_stages.traces import trace_and_final
 
@@ -25,15 +24,6 @@ _RETURNS = {
     "reward": "a finite number",
     "metric": "a finite number, or None",
 }
-
-
-class Code(Settings):
-    file: Annotated[str, UNKEYED]
-    blob: Sha256
-    function: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.function}"
 
 
 def row_for(question: Row, output: Row, scorer: Scorer) -> Row:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
+from mbt_stages.function import Code
 from mbt_stages.model import Endpoint, Key, Model
 from mbt_stages.progress import Cause
 
@@ -44,10 +45,10 @@ class Step(BaseModel):
         return self.model.endpoint if self.model else None
 
     @property
-    def code(self) -> dict[str, str] | None:
+    def code(self) -> Code | None:
         """The user's function that it runs."""
         found = self.settings.get("code") or self.settings.get("reward")
-        return found if isinstance(found, dict) else None
+        return Code.model_validate(found) if isinstance(found, dict) else None
 
     @property
     def made_from(self) -> list[str]:

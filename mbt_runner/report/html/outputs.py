@@ -68,9 +68,10 @@ class Outputs:
 
     def flags(self, questions: pa.Table) -> NDArray[np.uint8]:
         score, judges = self.evaluation.score, self._judges
-        right = self._column(score, "em", questions)
         if "answer" in judges:
             right = pc.equal(self._column(judges["answer"], "verdict", questions), "correct")
+        else:
+            right = self._column(score, "em", questions)
         if "inclusion" in judges:
             had = _is_true(self._column(judges["inclusion"], "included", questions))
         elif "rrp" in judges:

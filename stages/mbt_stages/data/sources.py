@@ -13,6 +13,7 @@ from mbt_stages.settings import UNKEYED, Settings
 
 FILE_PATTERN = r"^([^/]*[^/.][^/]*/)*[^/]*[^/.][^/]*$"
 """It stays within its repository."""
+HubFile = Annotated[str, Field(pattern=FILE_PATTERN)]
 FindBlob = Callable[[str], Path]
 
 
@@ -24,7 +25,7 @@ class Source(Settings):
     commit: Commit | None = None
     config: str | None = None
     split: str | None = None
-    file: Annotated[str, Field(pattern=FILE_PATTERN)] | None = None
+    file: HubFile | None = None
     blob: Sha256 | None = None
     suffix: str | None = None
 

@@ -93,6 +93,11 @@ class Conversation(Settings):
         is_used = any(uses_phases(turn.template) for turn in turns)
         return cls(turns=list(turns), phases=_as_lists(phases) if is_used else None, ratio=ratio)
 
+    @property
+    def has_blanks(self) -> bool:
+        """It uses what an earlier step will write."""
+        return any(variables_of(turn.template) & STAND_INS.keys() for turn in self.turns)
+
     def messages(self, question: Row, **more: Any) -> list[Message]:
         values = {**question, "documents": _documents(question["passages"]), "ratio": self.ratio, **more}
         if self.phases:

@@ -11,11 +11,12 @@ from mbt_stages.data.overlap import HeldOut
 from mbt_stages.engines.interface import Effort, Sampling
 from mbt_stages.engines.throttle import UnavailableError
 from mbt_stages.errors import UserError
+from mbt_stages.function import Code
 from mbt_stages.model import Endpoint, Key, Model
 from mbt_stages.progress import Progress
-from mbt_stages.prompts import STAND_INS, Conversation, variables_of
+from mbt_stages.prompts import STAND_INS, Conversation
 from mbt_stages.settings import UNKEYED, Settings, digest
-from mbt_stages.user_code import Code, load
+from mbt_stages.user_code import load
 from mbt_stages.weights import locate
 from mbt_stages.work import Summary
 
@@ -73,13 +74,12 @@ def _texts(prompts: Prompts, chat: "Chat", attempt: Attempt) -> Iterator[str]:
     """What earlier steps will add is left empty, so these are the shortest that each can be."""
     conversation = prompts.conversation
     blanks = {**dict.fromkeys(STAND_INS, ""), "ratio": conversation.ratio or 1}
-    has_blanks = any(variables_of(turn.template) & STAND_INS.keys() for turn in conversation.turns)
     options = prompts.model_dump(include={"reasoning_effort"}, exclude_none=True)
     for question in attempt.store.rows(prompts.questions):
         try:
             yield chat.render(conversation.messages(question, **blanks), **options)
         except UserError:
-            if not has_blanks:
+            if not conversation.has_blanks:
                 raise
 
 

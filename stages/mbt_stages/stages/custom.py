@@ -7,12 +7,13 @@ from typing import Any, Literal
 from mbt_stages.attempt import Attempt, Stage
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row, read_parquet, schema_of, write_parquet
+from mbt_stages.function import Code
 from mbt_stages.metrics import Scorer
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import Settings
 from mbt_stages.store import ROWS
 from mbt_stages.traces import trace_and_final
-from mbt_stages.user_code import Code, call, row_for
+from mbt_stages.user_code import call, row_for
 from mbt_stages.work import Summary
 
 

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mbt_stages.attempt import Attempt, Stage
+from mbt_stages.function import Code
 from mbt_stages.metrics import Scorer
 from mbt_stages.prompts import Conversation
 from mbt_stages.settings import UNKEYED, Settings
 from mbt_stages.training.launch import Placement, launch
-from mbt_stages.user_code import Code
 from mbt_stages.work import Summary
 
 

@@ -57,13 +57,14 @@ def smoke_sample(questions: Iterable[Row], seed: int) -> list[Row]:
 def run(settings: Load, attempt: Attempt) -> Summary:
     import pyarrow as pa
 
-    read, shared, bare = count(), 0, 0
+    total = shared = bare = 0
     held_out = HeldOut({role: attempt.rows(role) for role in attempt.step.inputs if role.startswith(WITHOUT)})
 
     def own() -> Iterable[Row]:
-        nonlocal shared, bare
+        nonlocal total, shared, bare
         records = records_of(settings, attempt.store.blob)
-        for question, _ in zip(to_questions(records, settings.name, settings.columns), read, strict=False):
+        for question in to_questions(records, settings.name, settings.columns):
+            total += 1
             bare += not question["passages"]
             if held_out.dataset_of(question):
                 shared += 1
@@ -82,7 +83,6 @@ def run(settings: Load, attempt: Attempt) -> Summary:
     passages = pa.list_(pa.struct({"title": text, "text": text}))
     schema = pa.schema({"id": text, "question": text, "answer": text, "aliases": pa.list_(text), "passages": passages})
     rows = write_parquet(attempt.output / ROWS, questions, schema)
-    total = next(read)
     if shared and not rows:
         raise UserError(f"Every question of {settings.name} is in the evaluation data too. Train on others.")
     return Summary(

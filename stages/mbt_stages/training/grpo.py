@@ -12,6 +12,7 @@ from torch import Tensor
 from mbt_stages.attempt import Attempt
 from mbt_stages.errors import UserError
 from mbt_stages.files import Row
+from mbt_stages.function import Code
 from mbt_stages.samples import write_samples
 from mbt_stages.settings import row_seed
 from mbt_stages.stages.grpo import Grpo, GrpoOptions
@@ -21,7 +22,7 @@ from mbt_stages.training.packing import Group, Target
 from mbt_stages.training.passes import Inputs
 from mbt_stages.training.rollouts import open_rollouts
 from mbt_stages.training.trainer import PackedTrainer, Pass
-from mbt_stages.user_code import Code, call, row_for
+from mbt_stages.user_code import call, row_for
 from mbt_stages.work import Summary
 
 
